@@ -1,0 +1,1 @@
+"""One file for each library that is hooked. Each is imported only once that library is."""

@@ -1,0 +1,98 @@
+"""Steer the `init_process_group` call inside RETURNN's `DistributedContext.__init__`."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import sys
+from importlib.machinery import PathFinder
+from typing import Any, Callable
+
+from .. import __name__ as _PACKAGE
+from .. import _active, install, is_installed
+from .._patching import wrap, wrapped
+from .._report import warn_once
+from ..backend import check_engine
+
+
+def patch_context(module: Any) -> None:
+    context = module.DistributedContext
+    wrap(context, "__init__", _construct)
+    if hasattr(context, "_check_no_unknown_opts"):
+        wrap(context, "_check_no_unknown_opts", _count_backend_as_read)
+
+
+def patch_engine_choice(module: Any) -> None:
+    if hasattr(getattr(module, "BackendEngine", None), "select_engine"):
+        wrap(module.BackendEngine, "select_engine", _explain_unknown_engine)
+
+
+def _construct(original: Callable[..., None], context: Any, *args: Any, **kwargs: Any) -> None:
+    import torch.distributed as dist
+
+    if not dist.is_available():
+        return original(context, *args, **kwargs)
+    from .. import cpu_backend, start
+
+    caller = sys._getframe(2)
+    started_before, steered = dist.is_initialized(), False
+
+    def steer(init: Callable[..., None], backend: object = None, *args: Any, **kwargs: Any) -> None:
+        nonlocal steered
+        steered = True
+        config = _find_config(caller.f_locals.get("config"))
+        if config:
+            check_engine(config.value("backend", None))
+        # RETURNN reads these itself, but only after every peer has arrived.
+        needs = [name for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE") if name in _constants(original)]
+        device = os.environ.get("PT_DEVICE") or (str(config.value("device", None)) if config else None)
+        start.start_group(init, backend, *args, device=device, also_needs=needs, **kwargs)
+
+    with wrapped(dist, "init_process_group", steer):
+        original(context, *args, **kwargs)
+    multiprocessing.current_process()._config[_PACKAGE] = _InChildren()  # type: ignore[attr-defined]
+    if dist.is_initialized() and not (steered or started_before):
+        warn_once("this RETURNN starts its process group in a new way, so its choice of backend stands")
+    if dist.is_initialized():
+        cpu_backend.provide(dist.group.WORLD, optional=True)
+
+
+def _find_config(callers: Any) -> Any:
+    """From 2023-11-29 the constructor gets the options alone. `get_ctx`, which calls it, has the config."""
+    from returnn.config import Config, get_global_config
+
+    return callers if isinstance(callers, Config) else get_global_config(raise_exception=False)
+
+
+def _constants(function: Any) -> tuple[object, ...]:
+    return getattr(getattr(function, "__code__", None), "co_consts", ())
+
+
+def _count_backend_as_read(original: Callable[..., None], context: Any, *args: Any, **kwargs: Any) -> None:
+    # RETURNN 1.20250221 to 1.20250717: data workers skip init, never read the key, and die of an "unread" option.
+    getattr(context, "_opts", {}).get("backend")
+    original(context, *args, **kwargs)
+
+
+def _explain_unknown_engine(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    try:
+        original(*args, **kwargs)
+    except KeyError as error:
+        check_engine(error.args[0] if error.args else None)
+        raise
+
+
+class _InChildren:
+    """Takes the hook to spawned children where it came from a plain import, which they may never repeat.
+
+    multiprocessing pickles the parent's `_config` for each child, which has the parent's sys.path by then.
+    """
+
+    def __init__(self, everywhere: bool = False) -> None:
+        install(everywhere)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        found = getattr(PathFinder.find_spec(_PACKAGE), "origin", None)
+        if is_installed() and found == sys.modules[_PACKAGE].__file__:
+            return _InChildren, ("torch" in _active,)
+        return bool, ()
