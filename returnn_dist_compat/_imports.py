@@ -45,4 +45,4 @@ def run_hook(name: str) -> None:
     try:
         getattr(importlib.import_module(f".patches.{file}", __package__), function)(module)
     except Exception as error:
-        warn_once(f"cannot hook this version of {name}, so it runs as it is ({type(error).__name__}: {error})")
+        warn_once(f"cannot hook this version of {name}, so it runs as it is", f" ({type(error).__name__}: {error})")

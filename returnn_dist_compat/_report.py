@@ -21,7 +21,7 @@ def warn(text: str) -> None:
     say(f"warning: {text}")
 
 
-def warn_once(text: str) -> None:
+def warn_once(text: str, detail: str = "") -> None:
     if text not in _warned:
         _warned.add(text)
-        warn(text)
+        warn(text + detail)

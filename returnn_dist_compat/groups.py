@@ -21,9 +21,10 @@ _CPU = torch.device("cpu")
 _BUILDER = "_new_process_group_helper"
 _steering = threading.local()
 
-# The groups that got gloo from us, with that gloo. Holding it here frees it after its group, and without the GIL.
-# Up to torch 2.7, a group that frees its gloo itself can deadlock with gloo's threads.
-extended: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+extended: weakref.WeakSet[Any] = weakref.WeakSet()  # the groups that got gloo from us after their start
+# Up to torch 2.7 a group frees its gloo with the GIL held, and can deadlock with gloo's threads.
+# A gloo that is held here is freed just after its group, and without the GIL.
+_gloo_of: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def known_backends(wanted: Iterable[str]) -> dict[str, Sequence[str]]:
@@ -82,7 +83,10 @@ class Creation:
     def run(self) -> Any:
         """Returns the group, or None on a rank that is no member."""
         self.result = self._build(*self._call.args, **self._call.kwargs)
-        return _member(self.result[0] if isinstance(self.result, tuple) else self.result)  # no tuple in torch 2.0
+        group = _member(self.result[0] if isinstance(self.result, tuple) else self.result)  # no tuple in torch 2.0
+        if group and cpu_backend(group) == "gloo":
+            _gloo_of[group] = group._get_backend(_CPU)
+        return group
 
 
 def _member(group: Any) -> Any:
@@ -141,12 +145,12 @@ def store_of(group: Any) -> Any:
     return c10d._world.pg_map[group][1]
 
 
-def _backends(group: Any) -> dict[str, str]:
+def backends_of(group: Any) -> dict[str, str]:
     return dict(part.split(":") for part in c10d._world.pg_backend_config[group].split(",") if ":" in part)
 
 
 def timeout_of(group: Any) -> timedelta:
-    for device in _backends(group):
+    for device in backends_of(group):
         with contextlib.suppress(AttributeError, RuntimeError):
             timeout = group._get_backend(torch.device(device)).options._timeout
             if isinstance(timeout, timedelta):
@@ -158,13 +162,13 @@ def cpu_backend(group: Any) -> str | None:
     """The name of what serves the group's CPU tensors."""
     if type(group) is not dist.ProcessGroup:  # a plug-in that does its own dispatch
         return type(group).__name__
-    name = _backends(group).get("cpu") if _CPU in getattr(group, "_device_types", [_CPU]) else None
+    name = backends_of(group).get("cpu") if _CPU in getattr(group, "_device_types", [_CPU]) else None
     return None if name == "nccl" else name  # torch 2.0 registers NCCL for the CPU, which it cannot serve
 
 
 def add_gloo(group: Any, token: str) -> None:
     """Give a live group gloo for the CPU, and leave the rest as it is. Every member has to call this."""
-    if _CPU in getattr(group, "_device_types", ()) and _backends(group).get("cpu") != "nccl":
+    if _CPU in getattr(group, "_device_types", ()) and backends_of(group).get("cpu") != "nccl":
         gloo = group._get_backend(_CPU)  # torch has split our gloo along with the parent group
     else:
         store = dist.PrefixStore(f"cpu/{token}", store_of(group))
@@ -176,10 +180,11 @@ def add_gloo(group: Any, token: str) -> None:
         group._register_backend(_CPU, dist.ProcessGroup.BackendType.GLOO, gloo)
         for name, value in labels.items():  # torch keeps them in each backend, and reads them from any one
             getattr(group, f"_set_{name}")(value)
-    others = [f"{device}:{name}" for device, name in _backends(group).items() if device != "cpu"]
+    others = [f"{device}:{name}" for device, name in backends_of(group).items() if device != "cpu"]
     c10d._world.pg_backend_config[group] = ",".join(["cpu:gloo", *others])
     getattr(c10d._world, "pg_default_device", {}).pop(group, None)  # a cache in torch 2.1 to 2.5
-    extended[group] = gloo
+    _gloo_of[group] = gloo
+    extended.add(group)
     for name in ("_get_object_coll_device", "_get_pg_default_device"):
         if hasattr(c10d, name):
             wrap(c10d, name, _stay_on_accelerator)
@@ -190,7 +195,7 @@ def _stay_on_accelerator(original: Callable[..., Any], group: Any = None) -> Any
     choice = original(group)
     group = group or dist.group.WORLD
     if is_running(group) and group in extended:
-        for device in _backends(group):
+        for device in backends_of(group):
             if device != "cpu" and hasattr(torch, device) and getattr(torch, device).is_available():
                 return type(choice)(device)
     return choice

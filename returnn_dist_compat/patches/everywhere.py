@@ -13,7 +13,7 @@ import torch.distributed as dist
 from .. import collectives, cpu_backend, groups, preflight, start
 from .._patching import holders, wrap
 from .._report import warn, warn_once
-from ..backend import Choice, Fallback, choose, parse
+from ..backend import Choice, Fallback, choose
 from ..host import override, probe, resolve_backend, torch_version
 
 
@@ -35,10 +35,13 @@ def _default_backend(original: Callable[..., str], *args: Any, **kwargs: Any) ->
 
 
 def _create(creation: groups.Creation) -> None:
-    requested = creation.backend
+    requested, world = creation.backend, dist.group.WORLD
     forced = override().lower() if creation.is_default and requested not in ("mpi", "fake") else ""
+    host = probe(requested)
+    if not creation.is_default and "nccl" in groups.backends_of(world).values():
+        host = host._replace(has_gpu=lambda: True)  # what the world has on NCCL never leaves it
     try:
-        choice = resolve_backend(requested) if forced else choose(requested, probe(requested))
+        choice = resolve_backend(requested) if forced else choose(requested, host)
     except ValueError:
         if forced:
             raise
@@ -46,19 +49,19 @@ def _create(creation: groups.Creation) -> None:
         return
     if forced or choice.backend == "gloo":
         creation.use(choice.backend if choice.backend == "gloo" or ":" in forced else forced)
-    replaced = creation.backend == "gloo" and "nccl" in parse(requested, probe()).values()
+    in_place_of_nccl = creation.backend == "gloo" and "nccl" in requested
 
     if creation.is_default:
         group = _create_default(creation, None if requested == "undefined" else requested, choice)
     else:
-        if isinstance(choice, Fallback) and not collectives.is_guarded(dist.group.WORLD):
+        if groups.name_of(world) == "gloo" and collectives.is_guarded(world):  # a name that the subgroup inherits
+            in_place_of_nccl = creation.backend == "gloo"
+        elif isinstance(choice, Fallback):
             warn_once(f"a subgroup asked for {requested!r}, and uses 'gloo': {choice.reason}")
         group = creation.run()
         _look_after(group)
-        # A subgroup inherits the name "gloo" where the default group was given it in place of NCCL.
-        replaced |= requested == groups.name_of(dist.group.WORLD) == "gloo" and collectives.is_guarded(dist.group.WORLD)
-    if group and (replaced or (creation.backend != "gloo" and groups.cpu_backend(group) == "gloo")):
-        collectives.guard(group, cuda_too=replaced)
+    if group and (in_place_of_nccl or (creation.backend != "gloo" and groups.cpu_backend(group) == "gloo")):
+        collectives.guard(group, cuda_too=in_place_of_nccl)
 
 
 def _create_default(creation: groups.Creation, requested: str | None, choice: Choice) -> Any:

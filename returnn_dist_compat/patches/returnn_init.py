@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import sys
-from importlib.machinery import PathFinder
 from typing import Any, Callable
 
-from .. import __name__ as _PACKAGE
-from .. import _active, install, is_installed
+from .. import workers
 from .._patching import wrap, wrapped
 from .._report import warn_once
 from ..backend import check_engine
@@ -32,6 +29,9 @@ def _construct(original: Callable[..., None], context: Any, *args: Any, **kwargs
 
     if not dist.is_available():
         return original(context, *args, **kwargs)
+    inherited = workers.inherited_place()
+    if inherited:
+        return _construct_in_worker(lambda: original(context, *args, **kwargs), *inherited)
     from .. import cpu_backend, start
 
     caller = sys._getframe(2)
@@ -50,11 +50,22 @@ def _construct(original: Callable[..., None], context: Any, *args: Any, **kwargs
 
     with wrapped(dist, "init_process_group", steer):
         original(context, *args, **kwargs)
-    multiprocessing.current_process()._config[_PACKAGE] = _InChildren()  # type: ignore[attr-defined]
+    workers.pass_on_hook()
+    if steered and dist.is_initialized() and "_RETURNN_TORCH_DISTRIBUTED_INIT_INFO" not in os.environ:
+        workers.pass_on_place(dist.get_rank(), dist.get_world_size())
     if dist.is_initialized() and not (steered or started_before):
         warn_once("this RETURNN starts its process group in a new way, so its choice of backend stands")
     if dist.is_initialized():
         cpu_backend.provide(dist.group.WORLD, optional=True)
+
+
+def _construct_in_worker(construct: Callable[[], None], rank: int, size: int) -> None:
+    """Before 1.20250221, a data worker that wants its rank joins the group as that rank again, and gloo hangs."""
+    import torch.distributed as dist
+
+    with wrapped(dist, "init_process_group", lambda *_, **__: None):
+        with wrapped(dist, "get_rank", lambda *_: rank), wrapped(dist, "get_world_size", lambda *_: size):
+            construct()
 
 
 def _find_config(callers: Any) -> Any:
@@ -80,19 +91,3 @@ def _explain_unknown_engine(original: Callable[..., None], *args: Any, **kwargs:
     except KeyError as error:
         check_engine(error.args[0] if error.args else None)
         raise
-
-
-class _InChildren:
-    """Takes the hook to spawned children where it came from a plain import, which they may never repeat.
-
-    multiprocessing pickles the parent's `_config` for each child, which has the parent's sys.path by then.
-    """
-
-    def __init__(self, everywhere: bool = False) -> None:
-        install(everywhere)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        found = getattr(PathFinder.find_spec(_PACKAGE), "origin", None)
-        if is_installed() and found == sys.modules[_PACKAGE].__file__:
-            return _InChildren, ("torch" in _active,)
-        return bool, ()

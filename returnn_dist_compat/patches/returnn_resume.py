@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 import sys
 from types import SimpleNamespace
 from typing import Any, Callable
@@ -39,10 +40,10 @@ def _load_rates(original: Callable[..., None], control: Any, *args: Any, **kwarg
     """The file is the repr of the rates. Older RETURNN lacks `np` to read it, and all lack `array`."""
     try:
         original(control, *args, **kwargs)
-    except NameError:
+    except (NameError, ValueError):
         scalars = {name: getattr(numpy, name) for name in _SCALARS if hasattr(numpy, name)}
         names = {**scalars, "np": SimpleNamespace(**scalars), "array": numpy.array}
-        names.update(EpochData=control.EpochData, nan=float("nan"), inf=float("inf"))
+        names.update(EpochData=control.EpochData, nan=float("nan"), inf=float("inf"), float=_float)
         with open(control.filename, encoding="utf-8") as file:
             control.epoch_data = eval(file.read(), names)  # as RETURNN does, and has just done
 
@@ -50,3 +51,8 @@ def _load_rates(original: Callable[..., None], control: Any, *args: Any, **kwarg
 _SCALARS = (
     "float16 float32 float64 longdouble int8 int16 int32 int64 uint8 uint16 uint32 uint64 str_ True_ False_".split()
 )
+
+
+def _float(value: object) -> float:
+    """Under numpy 2, RETURNN writes a value that is not finite as float('np.float64(nan)')."""
+    return float(re.sub(r"np\.\w+\((.*)\)", r"\1", str(value)))
