@@ -1,0 +1,19 @@
+"""One rank of RETURNN's group on a host of the test cluster. HOST=gpu makes it a STAND-IN GPU host."""
+
+import os
+import time
+
+import returnn_group
+
+if __name__ == "__main__":
+    time.sleep(float(os.environ.get("LATE", 0)))
+    print(f"arrived at {time.time()}")  # the benchmark reads this
+    options = {"timeout_sec": int(os.environ.get("TIMEOUT", 1800))}
+    if "BACKEND" in os.environ:
+        options["backend"] = os.environ["BACKEND"]
+    returnn_group.start(os.environ.get("HOST", "gpu"), options)
+    returnn_group.check_collectives()
+    print("connected")
+    if os.environ.get("CRASH_ONCE") and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+        os._exit(3)
+    returnn_group.finish()

@@ -1,0 +1,148 @@
+"""Real processes for the tests, the matrix and the benchmark."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAMS, CONFIGS, PACKAGE = ROOT / "tests/programs", ROOT / "configs", ROOT / "returnn_dist_compat"
+RELEASES = (ROOT / "tests/releases.txt").read_text().split()
+OLD, NEW = "1.20250312.115110", RELEASES[-1]
+STOCK = {"RETURNN_DIST_COMPAT": "0"}
+ALL = {"RETURNN_DIST_COMPAT": "all"}
+COMBINED = "cpu:gloo,cuda:nccl"
+NO_CPU_BACKEND = "No backend type associated with device type cpu"
+
+# torch's store asks DNS for the name of ::ffff:127.0.0.1. This keeps the query off the network, and spares its wait.
+os.environ["RES_OPTIONS"] = "attempts:0"
+
+
+class Result(NamedTuple):
+    code: int
+    output: str  # stdout and stderr
+
+    @property
+    def ours(self):
+        return [line for line in self.output.splitlines() if line.startswith("returnn_dist_compat: ")]
+
+
+def release(version):
+    """The folder that holds a RETURNN release."""
+    folder = ROOT / ".cache/returnn" / version
+    assert folder.is_dir(), f"RETURNN {version} is missing. `make test` fetches it."
+    return folder
+
+
+def environment(env=None, returnn=None):
+    """A CPU host with none of our variables, whatever runs the tests. A value of None removes a variable."""
+    base = {name: value for name, value in os.environ.items() if not name.startswith(("RETURNN_DIST", "SLURM_"))}
+    path = [PROGRAMS, *([release(returnn)] if returnn else [])]
+    base.update(PYTHONPATH=os.pathsep.join(map(str, path)), OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
+    return {
+        name: str(value)
+        for name, value in {**base, "PYTHONUNBUFFERED": "1", **(env or {})}.items()
+        if value is not None
+    }
+
+
+def python(*arguments):
+    """The command for a script, or for code if the first argument is a string that is no option."""
+    if isinstance(arguments[0], str) and not arguments[0].startswith("-"):
+        arguments = ("-c", textwrap.dedent(arguments[0]), *arguments[1:])
+    return [sys.executable, *map(str, arguments)]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def run_together(commands, environments, cwd=None, timeout=240, grace=20, until=None):
+    """What still runs after `timeout`, `grace` seconds after a failure, or once `until(outputs)`, is killed: code -9."""
+    with contextlib.ExitStack() as stack:
+        cwd = cwd or stack.enter_context(tempfile.TemporaryDirectory())
+        logs = [stack.enter_context(tempfile.NamedTemporaryFile("a")) for _ in commands]
+        children = []
+
+        def outputs():
+            return [re.sub(r"\x1b\[[\d;]*m", "", Path(log.name).read_text(errors="replace")) for log in logs]
+
+        try:
+            for command, env, log in zip(commands, environments, logs):
+                streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+                children.append(subprocess.Popen(command, env=env, cwd=cwd, start_new_session=True, **streams))
+            deadline = time.monotonic() + timeout
+            while time.monotonic() < deadline and None in [child.poll() for child in children]:
+                if any(child.returncode for child in children):
+                    deadline = min(deadline, time.monotonic() + grace)
+                if until and until(outputs()):
+                    break
+                time.sleep(0.02)
+        finally:
+            for child in children:
+                _kill(child)
+        return [Result(child.wait(), output) for child, output in zip(children, outputs())]
+
+
+def _kill(child):
+    """With all that it started. torchrun puts each rank in a session of its own."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(child.pid).children(recursive=True) if child.poll() is None else ():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+
+
+def run(command, env=None, returnn=None, **options):
+    return run_together([command], [environment(env, returnn)], **options)[0]
+
+
+def rank_variables(rank, size, port):
+    names = "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT".split()
+    return dict(zip(names, (rank, rank, size, size, "127.0.0.1", port)))
+
+
+def ranks(command, env=None, returnn=None, size=2, **options):
+    """Run on `size` ranks, with the variables that torchrun sets. `env` may be a list, with one entry a rank."""
+    port, each = free_port(), env if isinstance(env, list) else [env or {}] * size
+    environments = [environment({**rank_variables(rank, size, port), **each[rank]}, returnn) for rank in range(size)]
+    return run_together([command] * size, environments, **options)
+
+
+def torchrun(*arguments, size=2):
+    meet = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return python("-m", "torch.distributed.run", f"--nproc-per-node={size}", *meet, *arguments)
+
+
+def passed(results):
+    """Assert that every process ended well, and return what was given."""
+    for result in [results] if isinstance(results, Result) else results:
+        assert result.code == 0, f"exit status {result.code}\n{result.output[-2500:]}"
+    return results
+
+
+def failed(results, *texts):
+    """Assert that every process failed, and printed all the `texts`."""
+    for result in [results] if isinstance(results, Result) else results:
+        assert result.code != 0 and all(text in result.output for text in texts), (
+            f"{result.code}\n{result.output[-2500:]}"
+        )
+    return results
+
+
+def torch_version():
+    from importlib.metadata import version
+
+    return tuple(map(int, version("torch").split(".")[:2]))

@@ -1,0 +1,72 @@
+"""SIMULATED ranks: threads that run the real check, each with its own client of one real TCPStore."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from unittest import mock
+
+import torch.distributed as dist
+
+from returnn_dist_compat import network, preflight
+from returnn_dist_compat.backend import Choice
+
+_me = threading.local()
+
+
+class Counting:
+    """Counts the requests that move a step on, with their bytes, and apart from them the polls that find nothing."""
+
+    def __init__(self, store):
+        self.store, self.requests, self.bytes, self.polls = store, 0, 0, 0
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            result = getattr(self.store, name)(*arguments)
+            if result == b"<nothing>":
+                self.polls += 1
+            else:
+                self.requests += 1
+                self.bytes += sum(len(it) for it in (*arguments, result) if isinstance(it, (str, bytes)))
+            return result
+
+        return call
+
+
+def clients(size):
+    server = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    return [Counting(server), *(Counting(dist.TCPStore("127.0.0.1", server.port)) for _ in range(size - 1))]
+
+
+def in_threads(function, size):
+    """What `function(rank)` returns or raises on each rank."""
+    start = threading.Barrier(size)
+
+    def one(rank):
+        _me.rank = rank
+        start.wait()
+        try:
+            return function(rank)
+        except Exception as error:
+            return error
+
+    with ThreadPoolExecutor(size) as pool:
+        return list(pool.map(one, range(size)))
+
+
+def check(stores, per_host, backend=lambda rank: "gloo", seconds=1800):
+    """Each host is an address in 127.0.0.0/8, which the check is told is no loopback."""
+
+    def host():
+        return _me.rank // per_host
+
+    def binding():
+        return network.Binding(f"127.1.{host() // 250}.{host() % 250 + 1}", "simulated")
+
+    def one(rank):
+        return preflight.check(
+            stores[rank], rank, len(stores), Choice(backend(rank), "why"), timedelta(seconds=seconds)
+        )
+
+    pretence = {"identity": lambda: str(host()), "gloo_binding": binding, "is_loopback": lambda address: False}
+    with mock.patch.multiple(network, **pretence), mock.patch("socket.gethostname", lambda: f"node{host()}"):
+        return in_threads(one, len(stores))

@@ -1,0 +1,154 @@
+"""Jobs across two real hosts, with and without the package."""
+
+import time
+
+import pytest
+from support import ALL, NEW, OLD, PROGRAMS, STOCK, failed, passed, python, ranks
+from support.cluster import IPV4, IPV6
+from support.training import NO_WORKERS, dev_error, write_config
+
+RANK = PROGRAMS / "host_rank.py"
+SOON = {**STOCK, "TIMEOUT": 10}  # or stock would wait for hours
+
+
+def breaks_on_stock(cluster, *env, text):
+    """Stops at the first sign of the error, as the other rank would hang."""
+    env = [{**SOON, **each} for each in env or ({}, {})]
+    results = cluster.torchrun(RANK, env=env, returnn=NEW, until=lambda outputs: any(text in it for it in outputs))
+    assert any(text in result.output for result in results) and not any("connected\n" in it.output for it in results)
+
+
+def hangs_on_stock(cluster):
+    """Whether the ranks have not got through, 8 seconds after both have arrived."""
+    since = []
+
+    def long_enough(outputs):
+        since.extend([time.monotonic()] * all("arrived" in output for output in outputs))
+        return since and since[-1] - since[0] > 8
+
+    return [result.code for result in cluster.ranks(python(RANK), STOCK, NEW, until=long_enough)] != [0, 0]
+
+
+def the_same_error(results):
+    errors = {line for result in failed(results, "ClusterError") for line in result.ours if ": error: " in line}
+    assert len(errors) == 1 and all(result.code > 0 for result in results)  # each stopped by itself
+    return errors.pop()
+
+
+def test_a_training_across_hosts_whose_names_resolve_to_loopback(cluster, tmp_path):
+    cluster.resolve("127.0.1.1", "127.0.1.1")
+    breaks_on_stock(cluster, text="127.0.1.1")
+    config = write_config(tmp_path, "nccl", NO_WORKERS)
+    # MASTER_ADDR is the master's name, which is loopback on the master itself.
+    results = passed(cluster.torchrun("-m", "returnn", config, returnn=NEW, master="alpha", cwd=tmp_path))
+    for rank, result in enumerate(results):
+        assert f"rank {rank} sets GLOO_SOCKET_IFNAME=eth0 ({IPV4[rank]}), because the name" in result.ours[1]
+    assert dev_error(tmp_path) < 0.05
+
+
+def test_names_that_do_not_resolve(cluster):
+    cluster.resolve(None, None)
+    breaks_on_stock(cluster, text="127.0.0.1")
+    for result in passed(cluster.torchrun(RANK, returnn=NEW)):
+        assert "resolves to no address of this host" in result.ours[1]
+
+
+@pytest.mark.parametrize("cluster", [IPV6], indirect=True)
+def test_ipv6(cluster):
+    cluster.resolve(IPV6[0], "127.0.1.1", real=IPV6)
+    healthy, mended = passed(cluster.ranks(python(RANK), returnn=NEW, master=IPV6[0]))
+    assert len(healthy.ours) == 1 and f"GLOO_SOCKET_IFNAME=eth0 ({IPV6[1]})" in mended.ours[1]
+
+
+def test_a_users_interface_stands_and_a_wrong_one_lists_the_real_ones(cluster):
+    cluster.resolve("127.0.1.1", "127.0.1.1")
+    env = [{"GLOO_SOCKET_IFNAME": "eth0"}, {"GLOO_SOCKET_IFNAME": "^lo"}]
+    breaks_on_stock(cluster, *env, text="Unable to find address for: ^lo")
+    error = the_same_error(cluster.torchrun(RANK, env=env, returnn=NEW))
+    assert "on beta (rank 1)" in error and f"no interface '^lo'; it has lo (127.0.0.1), eth0 ({IPV4[1]})" in error
+    assert [len(result.ours) for result in passed(cluster.ranks(python(RANK), env[0], NEW))] == [1, 1]
+
+
+def test_a_host_that_lost_its_gpu_stops_every_rank_with_one_message(cluster):
+    env = [{"HOST": "gpu"}, {"HOST": "cpu", "LATE": 3}]
+    stock = cluster.torchrun(RANK, env=[{**SOON, **it} for it in env], returnn=NEW, grace=3)
+    assert "beta" not in failed(stock)[0].output  # the healthy host is not told who is at fault
+    for results in (cluster.torchrun(RANK, env=env, returnn=NEW), cluster.ranks(python(RANK), env, NEW)):
+        error = the_same_error(results)
+        assert "alpha (rank 0) would use 'cpu:gloo,cuda:nccl'" in error and "beta (rank 1) would use 'gloo' (" in error
+
+
+def test_a_firewall_is_named_with_hosts_and_addresses(cluster):
+    cluster.firewall(0)
+    cluster.firewall(1)
+    assert hangs_on_stock(cluster)
+    error = the_same_error(cluster.torchrun(RANK, returnn=NEW))
+    assert (
+        f"alpha (rank 0, {IPV4[0]}) cannot reach beta (rank 1) at {IPV4[1]}" in error
+        and "RETURNN_DIST_COMPAT=0" in error
+    )
+
+
+@pytest.mark.parametrize("host", [0, 1])
+def test_a_firewall_on_one_host_stops_the_job_only_if_it_stops_gloo(cluster, host):
+    cluster.firewall(host)
+    hooked = cluster.ranks(python(RANK), returnn=NEW)
+    assert all(f"at {IPV4[host]} (no answer)" in result.ours[1] for result in hooked)
+    assert [result.code == 0 for result in hooked] == [not hangs_on_stock(cluster)] * 2
+
+
+def test_a_name_on_the_wrong_network(cluster):
+    for host in (0, 1):  # such as a management network, to which no cable leads
+        cluster.ip(host, f"address add 192.168.{host}.1/32 dev lo")
+    cluster.resolve("192.168.0.1", "192.168.1.1")
+    breaks_on_stock(cluster, text="unreachable")
+    assert "at 192.168.1.1 (Network is unreachable)" in the_same_error(cluster.ranks(python(RANK), returnn=NEW))
+
+
+@pytest.mark.parametrize("stock_rank", [0, 1])
+def test_a_peer_without_the_package_is_not_waited_for(cluster, stock_rank):
+    if not stock_rank:
+        cluster.resolve(IPV4[0], "127.0.1.1")  # which the rank can mend alone
+    env = [STOCK if rank == stock_rank else {} for rank in (0, 1)]
+    result = passed(cluster.ranks(python(RANK), env, NEW, timeout=100))[1 - stock_rank]
+    assert f"rank {stock_rank} did not take part" in result.ours[1] and len(result.ours) == 3 - stock_rank
+
+
+def test_the_check_can_be_switched_off_alone(cluster):
+    env = {"RETURNN_DIST_COMPAT_PREFLIGHT": " Off", "GLOO_SOCKET_IFNAME": "nowhere", "TIMEOUT": 10}
+    for result in failed(cluster.ranks(python(RANK), env, NEW), "Unable to find address"):
+        assert len(result.ours) == 1 and "asked for" in result.ours[0]
+
+
+def test_a_torchrun_restart_finds_the_keys_of_the_first_attempt(cluster):
+    cluster.resolve("127.0.1.1", "127.0.1.1")
+    env = [{"CRASH_ONCE": 1, "LATE": 2}, {"CRASH_ONCE": 1}]  # so that rank 1 comes back to a stale meeting
+    for result in passed(cluster.torchrun("--max-restarts=1", "--monitor-interval=0.2", RANK, env=env, returnn=NEW)):
+        assert result.output.count("connected\n") == 2 and not any("warning" in line for line in result.ours)
+
+
+def test_one_host_takes_the_plain_path():
+    code = """
+        import sys, returnn_group
+        returnn_group.start("gpu", {})
+        assert "returnn_dist_compat.preflight" not in sys.modules
+        returnn_group.finish()
+    """
+    passed(ranks(python(code), returnn=OLD))
+
+
+NCCL_ONLY = """
+    import os, stand_in, time, torch.distributed as dist
+    with stand_in.gpu_host():
+        dist.init_process_group("nccl")
+    assert stand_in.cuda_is_on_nccl() and "cpu:gloo" not in str(dist.get_backend_config())
+    time.sleep(1)  # rank 0 holds the store
+    os._exit(0)
+"""
+
+
+def test_another_program_goes_on_with_nccl_alone_where_gloo_cannot_connect(cluster):
+    cluster.firewall(0)
+    cluster.firewall(1)
+    for result in passed(cluster.ranks(python(NCCL_ONLY), ALL)):
+        assert "cannot reach" in result.ours[0] and "RETURNN_DIST_COMPAT=0 switches" in result.ours[0]

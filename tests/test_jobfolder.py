@@ -1,0 +1,119 @@
+"""The files in a job's folder, and trainings started from them. No Sisyphus is needed."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support import NEW, PACKAGE, failed, passed, python, release, run, torchrun
+from support.training import NO_WORKERS, checkout, dev_error, write_config
+
+from returnn_dist_compat import jobfolder
+
+AWKWARD = """it's a "name" $(touch x) \\n ü"""
+REPORT = """
+import multiprocessing, os, sys
+
+def report():
+    hook = sys.modules["returnn_dist_compat"]
+    finders = [it for it in sys.meta_path if "compat" in getattr(it, "__module__", "") and it.__name__ == "_Finder"]
+    print(repr((hook.__file__, hook.is_installed(), len(finders), sys.path, os.environ.get("RETURNN_DIST_COMPAT_BACKEND"))))
+
+if __name__ == "__main__":
+    report()
+    multiprocessing.get_context("spawn").Process(target=report).start()
+"""
+
+
+@pytest.fixture
+def root(tmp_path):
+    return checkout(tmp_path / f"returnn {AWKWARD}", release(NEW))
+
+
+@pytest.fixture
+def job(tmp_path):
+    (tmp_path / AWKWARD).mkdir()
+    return tmp_path / AWKWARD
+
+
+def prepare(job, root, **environment):
+    return Path(jobfolder.prepare(str(job), str(root), environment))
+
+
+def listing(folder):
+    return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def test_a_training_runs_from_the_folder_behind_a_wrapper_that_empties_the_environment(job, root, bare_python):
+    config = write_config(job, "nccl", NO_WORKERS)
+
+    def train(script):
+        return run(["env", "-i", "OMP_NUM_THREADS=1", bare_python, *torchrun(script, config)[1:]], cwd=job)
+
+    failed(train(root / "rnn.py"), "NCCL")
+    result = passed(train(prepare(job, root) / "rnn.py"))
+    assert len(result.ours) == 2 and dev_error(job) < 0.05 and not (job / "x").exists()
+
+
+@pytest.mark.parametrize("installed", [False, True], ids=["nothing installed", "another copy installed"])
+def test_one_hook_acts_in_a_process_and_its_child_and_nothing_is_shadowed(job, root, bare_python, tmp_path, installed):
+    (root / "rnn.py").write_text(REPORT)
+    (tmp_path / "sitecustomize.py").write_text("print('the own sitecustomize ran')")
+    interpreter, env = sys.executable if installed else bare_python, {"PYTHONPATH": tmp_path}
+    stock_path = passed(run([interpreter, "-c", "import sys; print(sys.path[1:])"], env)).output.splitlines()[-1]
+
+    folder = prepare(job, root, RETURNN_DIST_COMPAT_BACKEND=AWKWARD)
+    lines = passed(run([interpreter, folder / "rnn.py"], env)).output.splitlines()
+    expected = (str(folder / ".hook/returnn_dist_compat/__init__.py"), True, 1, [str(root), *eval(stock_path)], AWKWARD)
+    assert [eval(line) for line in lines if line.startswith("(")] == [expected, expected]
+    assert "the own sitecustomize ran" in lines
+
+
+def test_the_jobs_own_environment_can_switch_it_off(job, root, bare_python):
+    (root / "rnn.py").write_text("import sys; print(sys.modules['returnn_dist_compat'].is_installed())")
+    script = prepare(job, root, RETURNN_DIST_COMPAT="1") / "rnn.py"
+    assert passed(run([bare_python, script], {"RETURNN_DIST_COMPAT": "0"})).output == "False\n"
+
+
+def test_the_folder_outlives_the_package_that_wrote_it(job, root, bare_python, tmp_path):
+    copy = shutil.copytree(PACKAGE, tmp_path / "manager/returnn_dist_compat")
+    (root / "rnn.py").write_text("import returnn.util.basic as it; print(it.BackendEngine.select_engine.__wrapped__)")
+    code = """
+        import shutil, sys
+        from returnn_dist_compat import jobfolder
+        shutil.rmtree("returnn_dist_compat")  # even under a running manager
+        print(jobfolder.prepare(*sys.argv[1:], {}))
+    """
+    folder = passed(run([bare_python, *python(code, job, root)[1:]], cwd=copy.parent)).output.rstrip("\n")
+    assert "select_engine" in passed(run([bare_python, f"{folder}/rnn.py"])).output
+
+
+def test_the_rest_of_the_root_is_there_and_the_root_is_not_written_to(job, root):
+    before = listing(root)
+    folder = prepare(job, root)
+    assert passed(run(python(folder / "tools/dump.py"))).output == "a tool of RETURNN\n"
+    assert sorted(os.listdir(folder)) == sorted([".hook", *os.listdir(root)]) and listing(root) == before
+
+
+def test_a_folder_never_changes_and_other_contents_get_another(job, root):
+    first = prepare(job, root)
+    before = listing(first)
+    assert prepare(job, root) == first != prepare(job, root, RETURNN_DIST_COMPAT_BACKEND="gloo")
+    assert listing(first) == before
+
+
+def test_a_full_disk_leaves_no_part_behind(job, root, monkeypatch):
+    (job / "job.save").write_bytes(b"old")
+    write = Path.write_bytes
+
+    def fill_up(path, content):
+        write(path, content[:1])
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    with pytest.raises(OSError, match="No space"):
+        prepare(job, root)
+    with pytest.raises(OSError, match="No space"):
+        jobfolder.replace_file(str(job / "job.save"), b"new")
+    assert [(path.name, path.read_bytes()) for path in job.rglob("*") if path.is_file()] == [("job.save", b"old")]

@@ -1,0 +1,212 @@
+"""RETURNN's own start of the process group, on real torch and real ranks."""
+
+import json
+
+import pytest
+from support import (
+    COMBINED,
+    NEW,
+    NO_CPU_BACKEND,
+    OLD,
+    PROGRAMS,
+    RELEASES,
+    ROOT,
+    STOCK,
+    failed,
+    passed,
+    python,
+    ranks,
+    run,
+    torch_version,
+)
+
+GROUP = PROGRAMS / "returnn_group.py"
+
+
+@pytest.mark.parametrize("options", [{}, {"backend": "nccl"}], ids=["no backend", "nccl"])
+def test_the_original_error_is_gone_and_cuda_stays_on_nccl(options):
+    if options or torch_version() >= (2, 6):
+        stock = ranks(python(GROUP, "gpu", options), STOCK, OLD)
+        failed(stock, NO_CPU_BACKEND if torch_version() > (2, 0) else "")
+    for rank, result in enumerate(passed(ranks(python(GROUP, "gpu", options), returnn=OLD))):
+        assert f"backend={COMBINED} cuda_on_nccl=True" in result.output
+        asked = "'nccl'" if options else "no backend"
+        assert result.ours == [
+            f"returnn_dist_compat: rank {rank} asked for {asked}, uses '{COMBINED}': "
+            "gloo serves CPU tensors, and NCCL serves CUDA tensors"
+        ]
+
+
+@pytest.mark.parametrize("version", [RELEASES[0], RELEASES[1], NEW])
+def test_the_oldest_and_the_newest_constructors_are_steered(version):
+    for result in passed(ranks(python(GROUP, "gpu", {}), returnn=version)):
+        assert f"backend={COMBINED} cuda_on_nccl=True" in result.output and len(result.ours) == 1
+
+
+def test_the_new_default_runs_on_a_host_without_a_gpu_with_a_warning():
+    failed(ranks(python(GROUP, "cpu", {}), STOCK, NEW), "NCCL")
+    for result in passed(ranks(python(GROUP, "cpu", {}), returnn=NEW)):
+        assert "backend=gloo " in result.output and "warning: " in result.ours[0]
+
+
+@pytest.mark.parametrize("version, env, more", [(RELEASES[0], {}, {"device": "cpu"}), (OLD, {"PT_DEVICE": "cpu"}, {})])
+def test_the_cpu_device_gets_bare_gloo_on_a_gpu_host(version, env, more):
+    result = passed(ranks(python(GROUP, "gpu", {"backend": "nccl"}, more), env, version, size=1))[0]
+    assert "backend=gloo cuda_on_nccl=False" in result.output and "warning" not in result.ours[0]
+
+
+def test_the_variable_overrides_even_a_bad_request():
+    env = {"RETURNN_DIST_COMPAT_BACKEND": " Gloo "}
+    result = passed(ranks(python(GROUP, "gpu", {"backend": "gloo,nccl"}), env, OLD, size=1))[0]
+    assert "backend=gloo " in result.output and "RETURNN_DIST_COMPAT_BACKEND is 'Gloo'" in result.ours[0]
+
+
+def test_resolve_backend_gives_the_choice_and_its_reason():
+    code = """
+        import os, pytest, stand_in, torch.distributed as dist
+        from returnn_dist_compat import resolve_backend
+        assert resolve_backend().backend == "gloo"
+        with stand_in.gpu_host():
+            backend, reason = resolve_backend(dist.Backend.NCCL)
+            assert backend == "cpu:gloo,cuda:nccl" and "NCCL serves CUDA" in reason
+            assert resolve_backend("nccl", device="cpu") == ("gloo", 'the device is "cpu"')
+        os.environ["RETURNN_DIST_COMPAT_BACKEND"] = "glo"
+        with pytest.raises(ValueError, match="RETURNN_DIST_COMPAT_BACKEND: 'glo' is no valid"):
+            resolve_backend("nccl")
+    """
+    assert passed(run(python(code))).ours == []
+
+
+def test_other_arguments_pass_through_and_other_callers_are_untouched():
+    code = """
+        import pytest, returnn_group, stand_in, torch, torch.distributed as dist
+        stock = dist.init_process_group, dict(vars(dist.ProcessGroup)), dist.distributed_c10d._new_process_group_helper
+        returnn_group.start("gpu", {"backend": "nccl", "timeout_sec": 77})
+        assert dist.group.WORLD._get_backend(torch.device("cpu")).options._timeout.total_seconds() == 77
+        assert stock == (dist.init_process_group, dict(vars(dist.ProcessGroup)), dist.distributed_c10d._new_process_group_helper)
+        dist.destroy_process_group()
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+        assert dist.get_backend() == "nccl" and "cpu:gloo" not in str(dist.get_backend_config())
+    """
+    assert len(passed(ranks(python(code), returnn=NEW, size=1))[0].ours) == 1
+
+
+@pytest.mark.parametrize("order", ["returnn_dist_compat, returnn_group", "returnn_group, returnn_dist_compat"])
+def test_a_plain_import_works_before_and_after_returnn(order, bare_python):
+    code = f"import {order}; returnn_group.start('gpu', dict(backend='nccl')); returnn_group.check_collectives()"
+    command = [bare_python, "-c", f"import sys; sys.path.append({str(ROOT)!r}); {code}"]
+    assert len(passed(ranks(command, returnn=OLD, size=1))[0].ours) == 1
+
+
+WORKER = PROGRAMS / "data_worker.py"
+
+
+def test_a_backend_key_no_longer_kills_data_workers():
+    failed(ranks(python(WORKER), STOCK, OLD, size=1), "The keys {'backend'} were not read")
+    assert len(passed(ranks(python(WORKER), returnn=OLD, size=1))[0].ours) == 1
+
+
+def test_a_plain_import_in_the_rank_alone_reaches_its_workers(bare_python):
+    failed(ranks([bare_python, WORKER], returnn=OLD, size=1), "were not read")
+    passed(ranks([bare_python, WORKER, ROOT], returnn=OLD, size=1))
+
+
+def test_the_workers_of_an_older_returnn_do_not_join_the_group_again():
+    older = "1.20250207.143045"
+    failed(ranks(python(WORKER), STOCK, older, size=1))
+    assert [len(result.ours) for result in passed(ranks(python(WORKER), returnn=older))] == [1, 1]
+
+
+REFUSALS = """
+    import json, os, sys, returnn_group, returnn.torch.distributed as module
+    for options, more, env in json.loads(sys.argv[1]):
+        before, module._is_set_up = dict(os.environ), False
+        for name, value in env.items():
+            os.environ.pop(name) if value is None else os.environ.update({name: value})
+        try:
+            returnn_group.start("gpu", options, **more)
+        except Exception as error:
+            print("refused:", " ".join(str(error).split()))
+        os.environ.clear(), os.environ.update(before)
+"""
+
+
+def refusals(*cases):
+    """What rank 1 of 2 raises for each (options, config, environment). It is alone: had it waited, it would hang."""
+    env = {"RANK": 1, "WORLD_SIZE": 2}
+    (result,) = passed(ranks(python(REFUSALS, json.dumps(cases)), env, OLD, size=1, timeout=60))
+    lines = [line for line in result.output.splitlines() if line.startswith("refused:")]
+    assert len(lines) == len(cases)
+    return lines
+
+
+def test_bad_input_is_refused_before_any_wait():
+    values = ["gloo,nccl", "gpu:nccl", "cpu:nccl", "cuda:nccl,cuda:gloo", "ncll", 3, "torch"]
+    *lines, top_level = refusals(*(({"backend": value}, {}, {}) for value in values), ({}, {"backend": "nccl"}, {}))
+    for value, line in zip(values, lines):
+        assert f"{value!r} is no valid torch backend" in line and "RETURNN_DIST_COMPAT_BACKEND" in line
+    assert "top-level `backend` of the config is 'nccl'" in top_level
+
+
+def test_a_start_without_torchrun_says_to_use_it():
+    unset = dict.fromkeys("RANK WORLD_SIZE MASTER_ADDR MASTER_PORT LOCAL_RANK LOCAL_WORLD_SIZE".split())
+    plain, mpirun, srun, partly = refusals(
+        ({}, {}, unset),
+        ({}, {}, {**unset, "OMPI_COMM_WORLD_SIZE": "2"}),
+        ({}, {}, {**unset, "SLURM_STEP_ID": "0", "PMI_SIZE": "2"}),
+        ({}, {}, {"LOCAL_WORLD_SIZE": None}),
+    )
+    assert "without a launcher" in plain and "by mpirun" in mpirun and "by srun" in srun
+    assert "lacks LOCAL_WORLD_SIZE." in partly
+    assert all("Use torchrun" in line for line in (plain, mpirun, srun, partly))
+
+
+def test_torchs_own_errors_come_through():
+    unset = dict.fromkeys("RANK WORLD_SIZE MASTER_ADDR MASTER_PORT".split())
+    no_mpi, bad_port = refusals(({"backend": "mpi"}, {}, unset), ({}, {}, {"MASTER_PORT": "http"}))
+    assert "MPI built in" in no_mpi and "invalid literal for int()" in bad_port
+
+
+def test_a_torch_backend_as_the_engine_is_explained_without_torch_distributed_too():
+    code = """
+        from returnn.config import Config
+        from returnn.util.basic import BackendEngine
+        BackendEngine.select_engine(config=Config({"backend": "nccl"}))
+    """
+    assert failed(run(python(code), STOCK, OLD)).output.endswith("KeyError: 'nccl'\n")
+    failed(run(python(code), returnn=OLD), 'Write backend = "torch"')
+
+
+@pytest.mark.skipif(torch_version() < (2, 1), reason="torch 2.0 does not know the devices of a plug-in")
+def test_a_plug_in_for_the_gpu_gets_gloo_beside_it():
+    code = """
+        import returnn_group, stand_in, torch.distributed as dist
+        dist.Backend.register_backend("acme", stand_in.plug_in, devices=["cuda"])
+        returnn_group.start("cpu", {"backend": "acme"})
+        returnn_group.check_collectives()
+        assert dist.get_backend() == "cpu:gloo,cuda:acme" and stand_in.cuda_is_on_nccl()
+        returnn_group.finish()
+    """
+    passed(ranks(python(code), returnn=OLD))
+
+
+def test_a_group_started_past_our_seam_gets_gloo_afterwards():
+    code = """
+        import returnn_dist_compat, returnn_group, stand_in, returnn.torch.distributed as module
+        from torch.distributed import get_backend, init_process_group
+
+        class DistributedContext:  # a made-up future RETURNN, which has imported the function by name
+            def __init__(self, options):
+                init_process_group("nccl")
+
+        returnn_dist_compat.uninstall()
+        module.DistributedContext = DistributedContext
+        returnn_dist_compat.install()
+        returnn_group.start("gpu", {})
+        returnn_group.check_collectives()
+        assert get_backend() == "nccl" and stand_in.cuda_is_on_nccl()
+        returnn_group.finish()
+    """
+    failed(ranks(python(code), STOCK, OLD))
+    for result in passed(ranks(python(code), returnn=OLD)):
+        assert len(result.ours) == 1 and "starts its process group in a new way" in result.ours[0]

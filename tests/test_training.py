@@ -1,0 +1,49 @@
+"""Whole two-rank trainings of the configs in `configs/`."""
+
+import pytest
+from support import COMBINED, CONFIGS, NEW, NO_CPU_BACKEND, OLD, PACKAGE, STOCK, failed, passed, ranks, run, torchrun
+from support.training import NO_WORKERS, STAND_IN_RNN, dev_error, rnn, tensors, write_config
+
+# From the second step of an epoch to its tenth, no function of the package may run.
+WATCH = f"""
+import sys
+
+def _watch(frame, event, argument):
+    if frame.f_code.co_filename.startswith({str(PACKAGE)!r}):
+        print("RAN IN A STEP:", frame.f_code.co_name)
+
+def train_step(*, _step=train_step, _calls=[], **arguments):
+    _calls.append(None)
+    sys.setprofile(_watch if 2 <= len(_calls) < 10 else None)
+    _step(**arguments)
+"""
+
+
+@pytest.mark.parametrize("base", ["ddp", "param_averaging"])
+@pytest.mark.parametrize(
+    "version, stand_in, by_hand", [(OLD, True, COMBINED), (NEW, False, "gloo")], ids=["old", "new"]
+)
+def test_the_weights_equal_those_of_a_config_fixed_by_hand(tmp_path, base, version, stand_in, by_hand):
+    hooked = write_config(tmp_path / "hooked", base, NO_WORKERS + WATCH)
+    fixed = write_config(tmp_path / "fixed", base, NO_WORKERS + f"torch_distributed['backend'] = {by_hand!r}")
+    text = hooked.read_bytes()
+    results = passed(ranks(rnn(hooked, stand_in=stand_in), returnn=version, cwd=hooked.parent))
+    passed(ranks(rnn(fixed, stand_in=stand_in), STOCK, version, cwd=fixed.parent))
+
+    for name in ("epoch.002.pt", "epoch.002.opt.pt"):
+        assert tensors(hooked.parent / "models" / name) == tensors(fixed.parent / "models" / name)
+    assert dev_error(hooked.parent) < 0.05  # guessing gives 0.9
+    assert hooked.read_bytes() == text
+    assert not any("RAN IN A STEP" in result.output for result in results)
+
+
+def test_the_nccl_config_fails_on_stock_and_trains_under_torchrun_with_its_data_workers(tmp_path):
+    command = torchrun(STAND_IN_RNN, CONFIGS / "nccl.config")
+    failed(run(command, STOCK, OLD, cwd=tmp_path), NO_CPU_BACKEND)
+    result = passed(run(command, returnn=OLD, cwd=tmp_path))
+    assert len(result.ours) == 2 and dev_error(tmp_path) < 0.05
+
+
+def test_no_config_mentions_the_package():
+    texts = [path.read_text().replace("-", "_") for path in CONFIGS.glob("*.config")]
+    assert len(texts) == 3 and not any("dist_compat" in text for text in texts)
