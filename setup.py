@@ -40,7 +40,7 @@ setup(
     extras_require={
         # RETURNN declares numpy alone, but imports the other three as well.
         "returnn": ["torch>=2", "returnn", "dm-tree", "h5py", "psutil"],
-        "test": ["pytest", "pytest-xdist", "hypothesis", "lightning", "build", "uv", "ruff", "mypy"],
+        "test": ["pytest", "pytest-xdist", "hypothesis", "lightning", "build", "nox", "uv", "ruff", "mypy"],
     },
     entry_points={"console_scripts": ["returnn-dist-compat = returnn_dist_compat.cli:main"]},
     cmdclass={"build_py": BuildWithStartUpFiles},

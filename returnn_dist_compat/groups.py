@@ -25,6 +25,7 @@ extended: weakref.WeakSet[Any] = weakref.WeakSet()  # the groups that got gloo f
 # Up to torch 2.7 a group frees its gloo with the GIL held, and can deadlock with gloo's threads.
 # A gloo that is held here is freed just after its group, and without the GIL.
 _gloo_of: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+_timeout_of: weakref.WeakKeyDictionary[Any, timedelta] = weakref.WeakKeyDictionary()
 
 
 def known_backends(wanted: Iterable[str]) -> dict[str, Sequence[str]]:
@@ -84,8 +85,10 @@ class Creation:
         """Returns the group, or None on a rank that is no member."""
         self.result = self._build(*self._call.args, **self._call.kwargs)
         group = _member(self.result[0] if isinstance(self.result, tuple) else self.result)  # no tuple in torch 2.0
-        if group and cpu_backend(group) == "gloo":
-            _gloo_of[group] = group._get_backend(_CPU)
+        if group:
+            _timeout_of[group] = self.timeout
+            if cpu_backend(group) == "gloo":
+                _gloo_of[group] = group._get_backend(_CPU)
         return group
 
 
@@ -150,6 +153,8 @@ def backends_of(group: Any) -> dict[str, str]:
 
 
 def timeout_of(group: Any) -> timedelta:
+    if group in _timeout_of:
+        return _timeout_of[group]
     for device in backends_of(group):
         with contextlib.suppress(AttributeError, RuntimeError):
             timeout = group._get_backend(torch.device(device)).options._timeout

@@ -127,9 +127,9 @@ def test_the_users_allow_list_counts_and_is_left_as_it_was(reload):
 RATES = """
     import numpy as np, returnn.torch.engine
     from returnn.learning_rate_control import ConstantLearningRate
-    written = ConstantLearningRate(default_learning_rate=1.0, default_learning_rates=[np.float64(0.5)], filename="rates")
+    written = ConstantLearningRate(1.0, default_learning_rates=[np.float64(0.5)], filename="rates")
     # Scores, and what `dynamic_learning_rate` returned, are written with their type.
-    rates = [np.float32(0.25), np.float16(0.125), np.int64(1), np.array(0.5), np.array(0.5, "float32"), np.float64("inf")]
+    rates = [np.float32(0.25), np.float16(0.125), np.int64(1), np.array(0.5), np.array(0.5, "f"), np.float64("inf")]
     written.epoch_data[1].error.update({f"score{n}": rate for n, rate in enumerate(rates)})
     written.save()
     read = ConstantLearningRate(default_learning_rate=1.0, filename="rates")

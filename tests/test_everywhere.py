@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from support import ALL, NO_CPU_BACKEND, OLD, STOCK, failed, passed, python, ranks, torch_version
+from support import ALL, NO_CPU_BACKEND, NO_NCCL, OLD, STOCK, failed, passed, python, ranks, torch_version
 
 PRELUDE = """
 import datetime, faulthandler, os, pytest, stand_in, torch, torch.distributed as dist
@@ -38,7 +38,7 @@ def test_every_group_gets_the_cpu_however_it_is_made():
     code = """
         import returnn_dist_compat
         returnn_dist_compat.install(everywhere=True)  # after the functions were imported by name
-        store = dist.TCPStore("127.0.0.1", int(os.environ["MASTER_PORT"]), 2, rank == 0)  # it keeps the old keys
+        store = dist.FileStore("store", -1)  # it keeps the old keys
         for attempt, backend in enumerate(["nccl", None, "NCCL", "cuda:nccl"]):
             with stand_in.gpu_host():
                 # torch's own gloo, up to 2.5, and its own barrier, in 2.0, cannot cope with old keys.
@@ -99,6 +99,27 @@ def test_the_timeout_and_the_device_id_hold():
     passed(ranks(program(code), ALL))
 
 
+@pytest.mark.skipif(
+    not ((2, 6) <= torch_version() <= (2, 8) or torch_version() >= (2, 16)), reason="no stand-in splits here"
+)
+def test_split_groups_get_the_cpu():
+    """Device meshes make their groups so where `device_id` was given."""
+    code = """
+        from torch.distributed import split_group
+        stand_in.allow_splits()
+        with stand_in.gpu_host():
+            init_process_group("nccl", device_id=torch.device("cuda", rank))
+            alone, pair = split_group(split_ranks=[[0], [1]]), split_group(split_ranks=[[0, 1]])
+        for group, expected in [(alone, 1 + 2 * rank), (pair, 2)]:
+            mean = torch.tensor([1 + 2 * rank])
+            dist.all_reduce(mean, dist.ReduceOp.AVG, group)
+            assert mean.item() == expected and dist.get_backend(group) == "nccl"
+            assert group._get_backend(torch.device("cuda")) is not group._get_backend(torch.device("cpu"))
+        assert serves_both()
+    """
+    passed(ranks(program(code), ALL))
+
+
 def test_without_nccl_a_request_for_it_gets_gloo_and_one_warning():
     code = """
         import warnings
@@ -109,7 +130,7 @@ def test_without_nccl_a_request_for_it_gets_gloo_and_one_warning():
             dist.all_reduce(mean, dist.ReduceOp.AVG, group)
             assert mean.item() == 2 and dist.get_backend(group) == "gloo"
     """
-    failed(ranks(program(code), STOCK, size=1), "NCCL")
+    failed(ranks(program(code), STOCK, size=1), NO_NCCL)
     for result in passed(ranks(program(code), ALL)):
         assert len(result.ours) == 1 and "warning: " in result.ours[0] and "uses 'gloo'" in result.ours[0]
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import NEW, PACKAGE, failed, passed, python, release, run, torchrun
+from support import NEW, NO_NCCL, PACKAGE, failed, passed, python, release, run, torchrun
 from support.training import NO_WORKERS, checkout, dev_error, write_config
 
 from returnn_dist_compat import jobfolder
@@ -18,7 +18,8 @@ import multiprocessing, os, sys
 def report():
     hook = sys.modules["returnn_dist_compat"]
     finders = [it for it in sys.meta_path if "compat" in getattr(it, "__module__", "") and it.__name__ == "_Finder"]
-    print(repr((hook.__file__, hook.is_installed(), len(finders), sys.path, os.environ.get("RETURNN_DIST_COMPAT_BACKEND"))))
+    backend = os.environ.get("RETURNN_DIST_COMPAT_BACKEND")
+    print(repr((hook.__file__, hook.is_installed(), len(finders), sys.path, backend)))
 
 if __name__ == "__main__":
     report()
@@ -51,7 +52,7 @@ def test_a_training_runs_from_the_folder_behind_a_wrapper_that_empties_the_envir
     def train(script):
         return run(["env", "-i", "OMP_NUM_THREADS=1", bare_python, *torchrun(script, config)[1:]], cwd=job)
 
-    failed(train(root / "rnn.py"), "NCCL")
+    failed(train(root / "rnn.py"), NO_NCCL)
     result = passed(train(prepare(job, root) / "rnn.py"))
     assert len(result.ours) == 2 and dev_error(job) < 0.05 and not (job / "x").exists()
 

@@ -1,6 +1,6 @@
 """launch.py, the way in for an interpreter on which nothing can be installed."""
 
-from support import NEW, PACKAGE, failed, passed, ranks, release, run
+from support import NEW, NO_NCCL, PACKAGE, failed, passed, ranks, release, run
 from support.training import NO_WORKERS, checkout, dev_error, write_config
 
 LAUNCH = PACKAGE / "launch.py"
@@ -11,7 +11,7 @@ def test_it_trains_with_the_rnn_py_of_a_checkout(tmp_path, bare_python):
         checkout(tmp_path / "a checkout", release(NEW)) / "rnn.py",
         write_config(tmp_path, "nccl", NO_WORKERS),
     )
-    failed(ranks([bare_python, script, config], cwd=tmp_path, size=1), "NCCL")
+    failed(ranks([bare_python, script, config], cwd=tmp_path, size=1), NO_NCCL)
     results = passed(ranks([bare_python, LAUNCH, script, config], cwd=tmp_path))
     assert [len(result.ours) for result in results] == [1, 1] and dev_error(tmp_path) < 0.05
 

@@ -3,7 +3,7 @@
 import importlib.util
 
 import pytest
-from support import ALL, NO_CPU_BACKEND, PROGRAMS, failed, passed, python, ranks, run
+from support import ALL, NO_CPU_BACKEND, NO_NCCL, PROGRAMS, failed, passed, python, ranks, run
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("lightning"), reason="needs lightning")
 JOB = PROGRAMS / "lightning_job.py"
@@ -17,7 +17,7 @@ def test_an_nccl_job_with_cpu_values():
 
 
 def test_the_same_job_without_nccl():
-    failed(ranks(python(JOB, "cpu"), TORCHRUN), "NCCL")
+    failed(ranks(python(JOB, "cpu"), TORCHRUN), NO_NCCL)
     for result in passed(ranks(python(JOB, "cpu"), {**TORCHRUN, **ALL})):
         assert "backend=gloo" in result.output and len(result.ours) == 1
 

@@ -7,6 +7,7 @@ from support import (
     COMBINED,
     NEW,
     NO_CPU_BACKEND,
+    NO_NCCL,
     OLD,
     PROGRAMS,
     RELEASES,
@@ -44,7 +45,7 @@ def test_the_oldest_and_the_newest_constructors_are_steered(version):
 
 
 def test_the_new_default_runs_on_a_host_without_a_gpu_with_a_warning():
-    failed(ranks(python(GROUP, "cpu", {}), STOCK, NEW), "NCCL")
+    failed(ranks(python(GROUP, "cpu", {}), STOCK, NEW), NO_NCCL)
     for result in passed(ranks(python(GROUP, "cpu", {}), returnn=NEW)):
         assert "backend=gloo " in result.output and "warning: " in result.ours[0]
 
@@ -80,10 +81,12 @@ def test_resolve_backend_gives_the_choice_and_its_reason():
 def test_other_arguments_pass_through_and_other_callers_are_untouched():
     code = """
         import pytest, returnn_group, stand_in, torch, torch.distributed as dist
-        stock = dist.init_process_group, dict(vars(dist.ProcessGroup)), dist.distributed_c10d._new_process_group_helper
+        def torchs():
+            return dist.init_process_group, dist.distributed_c10d._new_process_group_helper, {**vars(dist.ProcessGroup)}
+        stock = torchs()
         returnn_group.start("gpu", {"backend": "nccl", "timeout_sec": 77})
         assert dist.group.WORLD._get_backend(torch.device("cpu")).options._timeout.total_seconds() == 77
-        assert stock == (dist.init_process_group, dict(vars(dist.ProcessGroup)), dist.distributed_c10d._new_process_group_helper)
+        assert stock == torchs()
         dist.destroy_process_group()
         dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
         assert dist.get_backend() == "nccl" and "cpu:gloo" not in str(dist.get_backend_config())

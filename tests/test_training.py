@@ -2,7 +2,7 @@
 
 import pytest
 from support import COMBINED, CONFIGS, NEW, NO_CPU_BACKEND, OLD, PACKAGE, STOCK, failed, passed, ranks, run, torchrun
-from support.training import NO_WORKERS, STAND_IN_RNN, dev_error, rnn, tensors, write_config
+from support.training import EARLY_DDP, NO_WORKERS, STAND_IN_RNN, dev_error, rnn, tensors, write_config
 
 # From the second step of an epoch to its tenth, no function of the package may run.
 WATCH = f"""
@@ -42,6 +42,18 @@ def test_the_nccl_config_fails_on_stock_and_trains_under_torchrun_with_its_data_
     failed(run(command, STOCK, OLD, cwd=tmp_path), NO_CPU_BACKEND)
     result = passed(run(command, returnn=OLD, cwd=tmp_path))
     assert len(result.ours) == 2 and dev_error(tmp_path) < 0.05
+
+
+def test_returnns_copy_of_torch_2_0s_ddp_still_averages_the_gradients(tmp_path):
+    early, later = (write_config(tmp_path / name, extra=EARLY_DDP) for name in ("early", "later"))
+    by_hand = (
+        "import torch.distributed as d; d.init_process_group = lambda *_, init=d.init_process_group, **__: init('gloo')"
+    )
+    stock = write_config(tmp_path / "stock", extra=f"{EARLY_DDP}\n{by_hand}")
+    failed(ranks(rnn(stock, stand_in=True), STOCK, "1.20231119.3753", size=1), "no attribute 'num_iterations'")
+    passed(ranks(rnn(early, stand_in=True), returnn="1.20231119.3753", cwd=early.parent))
+    passed(ranks(rnn(later, stand_in=True), returnn="1.20231230.164342", cwd=later.parent))  # uses torch's own
+    assert tensors(early.parent / "models/epoch.002.pt") == tensors(later.parent / "models/epoch.002.pt")
 
 
 def test_no_config_mentions_the_package():

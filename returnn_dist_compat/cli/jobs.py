@@ -19,6 +19,7 @@ _CURED = {
     "The keys {'backend'} were not read": "data workers reject the backend key",
     "doesn't have NCCL built in": "torch has no NCCL",
     "ProcessGroupNCCL is only supported with GPUs": "NCCL without a GPU",
+    "nccl2 requires at least one CUDA device": "NCCL without a GPU",
     "Weights only load failed": "torch.load refuses the checkpoint",
     "name 'np' is not defined": "numpy values in the learning-rate file",
     "connectFullMesh failed": "gloo cannot connect",

@@ -7,7 +7,7 @@ import sys
 from typing import Any, Callable
 
 from .. import workers
-from .._patching import wrap, wrapped
+from .._patching import replace, until_uninstall, wrap, wrapped
 from .._report import warn_once
 from ..backend import check_engine
 
@@ -17,6 +17,12 @@ def patch_context(module: Any) -> None:
     wrap(context, "__init__", _construct)
     if hasattr(context, "_check_no_unknown_opts"):
         wrap(context, "_check_no_unknown_opts", _count_backend_as_read)
+    if hasattr(module, "ddp_train_forward_ctx"):
+        # Until 2023-11-28 RETURNN has its own copy of torch 2.0's DDP.forward. It counts the steps in an attribute
+        # that torch 2.1 dropped, and that nothing reads.
+        from torch.nn.parallel import DistributedDataParallel as DDP
+
+        until_uninstall(DDP, "num_iterations", lambda: replace(DDP, "num_iterations", 0))
 
 
 def patch_engine_choice(module: Any) -> None:

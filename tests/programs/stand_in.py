@@ -41,6 +41,11 @@ def plug_in(store, rank, size, *_):
     return built[-1]
 
 
+def allow_splits():
+    """Up to torch 2.8, `split_group` builds the new NCCL in Python. From 2.16 our backend can split itself."""
+    NCCL.supports_splitting, NCCL.comm_split_count, NCCL.options = True, lambda self: 0, NCCL.Options()
+
+
 def _view(module, **changes):
     view = types.ModuleType(module.__name__)
     vars(view).update(changes, __getattr__=lambda name: getattr(module, name))

@@ -21,6 +21,7 @@ STOCK = {"RETURNN_DIST_COMPAT": "0"}
 ALL = {"RETURNN_DIST_COMPAT": "all"}
 COMBINED = "cpu:gloo,cuda:nccl"
 NO_CPU_BACKEND = "No backend type associated with device type cpu"
+NO_NCCL = re.compile("have NCCL built in|only supported with GPUs|nccl2 requires")  # by the build of torch
 
 # torch's store asks DNS for the name of ::ffff:127.0.0.1. This keeps the query off the network, and spares its wait.
 os.environ["RES_OPTIONS"] = "attempts:0"
@@ -67,7 +68,7 @@ def free_port():
 
 
 def run_together(commands, environments, cwd=None, timeout=240, grace=20, until=None):
-    """What still runs after `timeout`, `grace` seconds after a failure, or once `until(outputs)`, is killed: code -9."""
+    """What still runs after `timeout`, `grace` seconds after a failure, or once `until(outputs)`, is killed."""
     with contextlib.ExitStack() as stack:
         cwd = cwd or stack.enter_context(tempfile.TemporaryDirectory())
         logs = [stack.enter_context(tempfile.NamedTemporaryFile("a")) for _ in commands]
@@ -134,11 +135,10 @@ def passed(results):
 
 
 def failed(results, *texts):
-    """Assert that every process failed, and printed all the `texts`."""
-    for result in [results] if isinstance(results, Result) else results:
-        assert result.code != 0 and all(text in result.output for text in texts), (
-            f"{result.code}\n{result.output[-2500:]}"
-        )
+    """Assert that every process failed, and printed all the `texts`, which may be patterns."""
+    for code, output in [results] if isinstance(results, Result) else results:
+        printed = all(text in output if isinstance(text, str) else text.search(output) for text in texts)
+        assert code != 0 and printed, f"exit status {code}\n{output[-2500:]}"
     return results
 
 

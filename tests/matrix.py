@@ -1,0 +1,113 @@
+"""The compatibility matrix, stock beside hooked. `run` measures this torch, and `table` writes the docs' tables."""
+
+import argparse
+import json
+import platform
+import re
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from support import PROGRAMS, RELEASES, ROOT, STOCK, passed, python, ranks, release, run
+from support.training import EARLY_DDP, NO_WORKERS, dev_error, rnn, write_config
+
+PAGE = ROOT / "docs/compatibility.md"
+HOSTS = {"gpu": "GPU (stand-in)", "cpu": "CPU"}
+
+
+def cells(releases, env):
+    folders = [release(it) if it in RELEASES else "" for it in releases]
+    output = passed(run(python(PROGRAMS / "matrix_cells.py", *folders), env, timeout=3600)).output
+    return json.loads(output.rpartition("CELLS")[2].splitlines()[0])
+
+
+def training(returnn, env):
+    """The error, if any, of one epoch with numpy rates, a stop, and a second epoch with RETURNN's own data workers."""
+    extra = "import numpy\nlearning_rates = list(numpy.linspace(0.02, 0.03, 2))\n"
+    extra += f"{EARLY_DDP}\n" if returnn < "1.202312" else ""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for more in (NO_WORKERS + "num_epochs = 1", ""):
+            command = rnn(write_config(folder, extra=extra + more), stand_in=True)
+            results = ranks(command, env, returnn if returnn in RELEASES else None, cwd=folder, timeout=600)
+            for result in results:
+                if result.code:
+                    return (re.findall(r"\w+Error: .*", result.output) or [f"exit status {result.code}"])[-1]
+        if re.search(r"[Ss]tart epoch 1\b", results[0].output) or not (folder / "models/epoch.002.pt").exists():
+            return "it did not resume"
+        return None if dev_error(folder) < 0.05 else "it did not learn"
+
+
+def measure(file, trainings):
+    releases = [*RELEASES, *[version("returnn")] * (version("returnn") > RELEASES[-1])]
+    report = {"torch": version("torch").partition("+")[0], "python": platform.python_version()}
+    report.update(stock=cells(releases, STOCK), hooked=cells(releases, {}))
+    report["trainings"] = {it: [training(it, STOCK), training(it, {})] for it in releases if trainings}
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(report, indent=1))
+
+    red = [cell for cell in report["hooked"] if cell["error"]]
+    red += [(returnn, hooked) for returnn, (_, hooked) in report["trainings"].items() if hooked]
+    counts = {side: sum(not cell["error"] for cell in report[side]) for side in ("stock", "hooked")}
+    print(f"torch {report['torch']}: of {len(report['hooked'])} cells, these pass: {counts}", *red, sep="\n")
+    return bool(red)
+
+
+def markdown(head, rows):
+    return "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *rows])
+
+
+def tables(reports):
+    def pairs(report, **where):
+        both = zip(report["stock"], report["hooked"])
+        return [(stock, hooked) for stock, hooked in both if where.items() <= stock.items()]
+
+    def counts(found):
+        return (
+            " → ".join(str(sum(not pair[side]["error"] for pair in found)) for side in (0, 1)) if found else "not run"
+        )
+
+    def words(errors):
+        return " → ".join("fails" if any(side) else "**ok**" for side in errors)
+
+    torchs = [report["torch"] for report in reports]
+    trained = next(report for report in reports if report["trainings"])
+    by_release = [
+        [returnn, *(counts(pairs(report, returnn=returnn)) for report in reports), words([it] for it in errors)]
+        for returnn, errors in trained["trainings"].items()
+    ]
+    by_request = [
+        [label, f"`{backend}`", *(words(zip(*[(a["error"], b["error"]) for a, b in found])) for found in columns)]
+        for host, label in HOSTS.items()
+        for backend in (None, "nccl", "cpu:gloo,cuda:nccl")
+        for columns in [[pairs(report, host=host, torch_got=backend) for report in reports]]
+    ]
+    pythons = [
+        "Python",
+        *(report["python"].rpartition(".")[0] for report in reports),
+        trained["python"].rpartition(".")[0],
+    ]
+    return (
+        markdown(
+            ["RETURNN \\ torch", *torchs, f"Train and resume, {trained['torch']} (stand-in)"], [*by_release, pythons]
+        )
+        + "\n"
+        + markdown(["Host", "RETURNN hands torch", *torchs], by_request)
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=["run", "table"])
+    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--trainings", action="store_true")
+    given = parser.parse_args()
+    if given.action == "run":
+        sys.exit(measure(given.files[0], given.trainings))
+    before, _, after = re.split(r"(?s)(?<=<!-- generated -->\n)(.*)(?=<!-- end -->)", PAGE.read_text("utf-8"))
+    PAGE.write_text(before + tables([json.loads(file.read_text()) for file in given.files]) + after, "utf-8")
+
+
+if __name__ == "__main__":
+    main()
