@@ -23,6 +23,7 @@ _HOOKS = {
     "returnn.util.basic": "returnn_init.patch_engine_choice",
     "returnn.torch.engine": "returnn_resume.patch_engine",
     "sisyphus.graph": "sisyphus.patch_jobs",
+    "sisyphus.manager": "sisyphus.patch_manager",
 }
 _HOOKS_EVERYWHERE = {
     "torch": "everywhere.patch_torch",

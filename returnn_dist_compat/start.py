@@ -39,9 +39,10 @@ def announce(rank: object, requested: object, choice: Choice) -> None:
     (warn_once if isinstance(choice, Fallback) else say)(line)
 
 
-def connect(creation: groups.Creation, choice: Choice) -> Any:
+def connect(creation: groups.Creation, choice: Choice, on_one_host_too: bool = False) -> Any:
     """Build the group, after the check across hosts if there are several."""
-    if creation.size > 1 and os.environ.get("LOCAL_WORLD_SIZE", "").strip() != str(creation.size):
+    one_host = os.environ.get("LOCAL_WORLD_SIZE", "").strip() == str(creation.size)
+    if creation.size > 1 and (on_one_host_too or not one_host):
         from . import preflight
 
         if preflight.is_on():

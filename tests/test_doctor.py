@@ -92,7 +92,8 @@ def test_what_is_missing_is_named(tmp_path, linked):
 def test_under_torchrun_it_checks_the_real_allocation(cluster):
     cluster.resolve("127.0.1.1", "127.0.1.1")
     first, second = passed(cluster.torchrun(*DOCTOR, returnn=NEW))
-    assert "2 ranks summed on the CPU" in first.output and "The job would" not in second.output
+    assert "2 ranks summed on the CPU" in first.output and "job would" not in second.output
+    failed(cluster.ranks(python(*DOCTOR), STOCK, NEW), "needs the hook to reach the other hosts")
 
 
 def test_under_torchrun_a_fault_on_another_host_fails_rank_0_too(cluster, tmp_path):

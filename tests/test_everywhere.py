@@ -135,6 +135,15 @@ def test_without_nccl_a_request_for_it_gets_gloo_and_one_warning():
         assert len(result.ours) == 1 and "warning: " in result.ours[0] and "uses 'gloo'" in result.ours[0]
 
 
+def test_one_rank_without_a_gpu_stops_all_ranks_even_on_one_host():
+    code = """
+        import contextlib
+        with stand_in.gpu_host() if rank else contextlib.nullcontext():
+            init_process_group("nccl")
+    """
+    failed(ranks(program(code), ALL, timeout=60), "ClusterError: The ranks would use different backends")
+
+
 def test_a_programs_own_gloo_and_its_own_mistakes_are_left_to_torch():
     code = """
         stock = dist.ProcessGroup.allreduce

@@ -10,7 +10,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from support import CONFIGS, NO_CPU_BACKEND, OLD, PACKAGE, PROGRAMS, STOCK, passed, python, ranks, release, run
+from support import CONFIGS, OLD, PACKAGE, PROGRAMS, STOCK, passed, python, ranks, release, run
 from support.training import STAND_IN_RNN, checkout, rnn
 
 SISYPHUS, I6_CORE = os.environ.get("SISYPHUS_ROOT"), os.environ.get("I6_CORE_ROOT")
@@ -97,8 +97,8 @@ def test_a_failed_training_resumes_after_one_import_with_its_hash_and_config_int
     setup.configure(jobs=jobs)
     setup.sis("m", "-r", until=lambda _: list(setup.folder.glob("work/*/*/*/*/error.run.1")))
     (job,) = setup.jobs()
-    assert NO_CPU_BACKEND in (job / "log.run.1").read_text()
-    assert "an error that we cure: no backend for the CPU; not hooked" in setup.listing()
+    assert "were not read" in (job / "log.run.1").read_text()  # so it takes a hook in the data workers too
+    assert "an error that we cure: data workers reject the backend key; not hooked" in setup.listing()
 
     # The epoch that the job had reached before the upgrade.
     config = job / "output/returnn.config"
@@ -226,6 +226,28 @@ def test_which_jobs_are_hooked_and_which_are_warned_of_once(setup):
     assert not (kinds["single"] / "dist_compat").exists() and len(warnings) == 2
     assert any(kinds["mpirun"].name in line and 'distributed_launch_cmd="torchrun"' in line for line in warnings)
     assert any(kinds["own script"].name in line and "cannot be hooked" in line for line in warnings)
+
+
+QUEUE = """
+def engine():  # a STAND-IN for a cluster, on which the job waits for its GPUs
+    from sisyphus.localengine import LocalEngine
+
+    class Cluster(LocalEngine):
+        def task_state(self, task, task_id):
+            return STATE_QUEUE
+
+    return Cluster()
+"""
+
+
+def test_a_job_that_is_queued_already_is_hooked_when_the_manager_restarts(setup):
+    setup.set_up()
+    (job,) = setup.jobs()
+    with (setup.folder / "settings.py").open("a") as settings:
+        settings.write(QUEUE)
+    setup.configure(IMPORT)
+    result = setup.sis("m", "-r", timeout=60, until=lambda _: is_hooked(job))
+    assert is_hooked(job) and "queue(1)" in result.output and not list(job.glob("submit_log.*"))
 
 
 def test_torchrun_keeps_the_hash_and_a_finished_job_is_not_prepared(setup):

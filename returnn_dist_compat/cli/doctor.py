@@ -41,7 +41,8 @@ def run(config: str | None, as_json: bool) -> int:
             for head, body in [(f"{status.upper():5}{check:11}", text), (" " * 11 + "fix: ", fix)]:
                 if body:
                     print(textwrap.fill(body, 120, initial_indent=head, subsequent_indent=" " * 16, **_WHOLE_WORDS))
-        print("The job would not start." if failed else "The job would start.")
+        subject = "The job" if config else "A job"
+        print(f"{subject} would not start." if failed else f"{subject} would start.")
     return int(bool(failed))
 
 
@@ -57,8 +58,8 @@ def _examine(config: str | None, findings: list[Finding]) -> None:
         config = None
     hooked, stock = processes.trials(config if has_both else None)
     os.environ.update(hooked.get("environment", {}))  # such as a GLOO_SOCKET_IFNAME that the config sets
-    findings.append(_hook(hooked, needed="error" in stock and "error" not in hooked))
-    findings.append(_address())
+    hook, interface = _hook(hooked, needed="error" in stock and "error" not in hooked), os.environ.get(network.IFNAME)
+    findings += [hook, _address()]
     if config and has_both:
         findings += _config(config, hooked, stock)
     if has_torch:
@@ -66,6 +67,8 @@ def _examine(config: str | None, findings: list[Finding]) -> None:
         requested = None if "error" in hooked else stock.get("backend")
         failed = any(finding.status == "fail" for finding in findings)
         findings += _collectives(requested, hooked.get("device"), failed)
+    if hook.status != "ok" and os.environ.get(network.IFNAME) != interface:  # we have mended what the job would not
+        findings.append(Finding("address", "fail", "needs the hook to reach the other hosts.", hook.fix))
 
 
 def _torch() -> Finding:
@@ -138,7 +141,7 @@ def _config(path: str, hooked: dict[str, Any], stock: dict[str, Any]) -> Iterato
     if "error" in hooked:
         fix = "Do as the message says."
         if hooked["stage"] == "engine":
-            fix = "Check the config's `device`, and the GPUs of this host. RETURNN needs them before autumn 2026."
+            fix = 'Check the config\'s `device`. Only RETURNN from autumn 2026 takes "cpu" with torch_distributed.'
         yield Finding("hooked", "fail", f"RETURNN fails: {_short(hooked['error'])}", fix)
     elif "backend" in stock and is_installed():
         choice = resolve_backend(stock["backend"], device=hooked["device"])

@@ -68,9 +68,11 @@ def _create_default(creation: groups.Creation, requested: str | None, choice: Ch
     if not choice.backend.startswith(("gloo", "cpu:gloo,")):
         return creation.run()
     if "gloo" in creation.backend or (creation.backend == "undefined" and torch_version() < (2, 6)):
-        if requested and creation.backend != requested:
+        changed = requested is not None and creation.backend != requested
+        if changed:
             start.announce(creation.rank, requested, choice)
-        return start.connect(creation, choice)
+        # Where torch would have failed at once, this rank must not wait for a peer that does have NCCL.
+        return start.connect(creation, choice, on_one_host_too=changed)
 
     token = preflight.check(creation.store, creation.rank, creation.size, choice, creation.timeout, optional=True)
     group = creation.run()

@@ -22,6 +22,7 @@ from .._report import PREFIX
 
 _CHOICE = "returnn_dist_compat"  # the job attribute by which a recipe leaves a job out, or takes one in
 _VARIABLES = ("RETURNN_DIST_COMPAT", "RETURNN_DIST_COMPAT_BACKEND", "RETURNN_DIST_COMPAT_PREFLIGHT")
+_seen: set[str] = set()
 _warned: set[tuple[str, str]] = set()
 
 
@@ -30,21 +31,45 @@ def patch_jobs(graph: Any) -> None:
     wrap(graph.Job, "_sis_setup_directory", _set_up)
 
 
+def patch_manager(manager: Any) -> None:
+    wrap(manager.Manager, "run_jobs", _run_jobs)
+
+
 def _set_up(original: Callable[..., Any], job: Any, *args: Any, **kwargs: Any) -> Any:
-    if not any("Train" in cls.__name__ for cls in type(job).__mro__):
+    if not _may_train(job):
         return original(job, *args, **kwargs)
-    saved = job._sis_path(sys.modules["sisyphus.global_settings"].JOB_SAVE)
-    before = _stamp(saved)
+    before = _stamp(_saved(job))
     result = original(job, *args, **kwargs)
+    # Sisyphus calls this often, and writes once for each start of the manager and each resubmission.
+    if _stamp(_saved(job)) != before:
+        _hook(job)
+    return result
+
+
+def _run_jobs(original: Callable[..., Any], manager: Any, *args: Any, **kwargs: Any) -> Any:
+    """A job that an earlier manager has queued is not set up again, but has yet to read `job.save`."""
+    for job in getattr(manager, "jobs", {}).get(sys.modules["sisyphus.global_settings"].STATE_QUEUE, ()):
+        if _may_train(job) and job._sis_id() not in _seen:
+            _hook(job)
+    return original(manager, *args, **kwargs)
+
+
+def _may_train(job: Any) -> bool:
+    return _CHOICE in vars(job) or any("Train" in cls.__name__ for cls in type(job).__mro__)
+
+
+def _saved(job: Any) -> str:
+    return str(job._sis_path(sys.modules["sisyphus.global_settings"].JOB_SAVE))
+
+
+def _hook(job: Any) -> None:
+    _seen.add(job._sis_id())
     try:
-        # Sisyphus calls this often, and writes once for each start of the manager and each resubmission.
-        if _stamp(saved) != before and not sys.modules["sisyphus.job"].job_finished(job._sis_path()):
-            changes = _changes(job)
-            if changes:
-                jobfolder.replace_file(saved, gzip.compress(_pickled_with(job, changes)))
+        changes = {} if sys.modules["sisyphus.job"].job_finished(job._sis_path()) else _changes(job)
+        if changes:
+            jobfolder.replace_file(_saved(job), gzip.compress(_pickled_with(job, changes)))
     except Exception as error:
         _cannot_hook(job, f"{type(error).__name__}: {error}")
-    return result
 
 
 def _changes(job: Any) -> dict[str, Any]:
@@ -67,7 +92,7 @@ def _changes(job: Any) -> dict[str, Any]:
             "has torch_distributed, but is started by mpirun, which does not set RANK. "
             'Give it distributed_launch_cmd="torchrun", which keeps its hash.',
         )
-    if not _reads_root(type(job), "_get_run_cmd", set()) or not hasattr(job.returnn_root, "join_right"):
+    if not (choice or _reads_root(type(job), "_get_run_cmd", set())) or not hasattr(job.returnn_root, "join_right"):
         _cannot_hook(job, "it has no _get_run_cmd that starts rnn.py from the Path in self.returnn_root")
         return {}
     environment = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
