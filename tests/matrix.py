@@ -33,7 +33,9 @@ def training(returnn, env):
             results = ranks(command, env, returnn if returnn in RELEASES else None, cwd=folder, timeout=600)
             for result in results:
                 if result.code:
-                    return (re.findall(r"\w+Error: .*", result.output) or [f"exit status {result.code}"])[-1]
+                    return (re.findall(r"\w+Error: [^(\n]*", result.output) or [f"exit status {result.code}"])[
+                        -1
+                    ].strip()
         if re.search(r"[Ss]tart epoch 1\b", results[0].output) or not (folder / "models/epoch.002.pt").exists():
             return "it did not resume"
         return None if dev_error(folder) < 0.05 else "it did not learn"
@@ -48,7 +50,9 @@ def measure(file, trainings):
     file.write_text(json.dumps(report, indent=1))
 
     red = [cell for cell in report["hooked"] if cell["error"]]
-    red += [(returnn, hooked) for returnn, (_, hooked) in report["trainings"].items() if hooked]
+    for returnn, (stock, hooked) in report["trainings"].items():
+        if hooked and not (hooked == stock and hooked.startswith("ImportError")):  # RETURNN's dependencies are not ours
+            red.append((returnn, hooked))
     counts = {side: sum(not cell["error"] for cell in report[side]) for side in ("stock", "hooked")}
     print(f"torch {report['torch']}: of {len(report['hooked'])} cells, these pass: {counts}", *red, sep="\n")
     return bool(red)

@@ -250,6 +250,23 @@ def test_a_job_that_is_queued_already_is_hooked_when_the_manager_restarts(setup)
     assert is_hooked(job) and "queue(1)" in result.output and not list(job.glob("submit_log.*"))
 
 
+def test_sisyphuss_clean_up_does_not_follow_our_links_into_returnn(setup):
+    setup.configure(IMPORT)
+    setup.set_up()
+    (job,) = setup.jobs()
+    (job / "finished").touch()
+    (job / "finished.run.1").touch()
+    before = sorted((setup.folder / "returnn").rglob("*"))
+    setup.script("""
+        from sisyphus import tk
+        for job in tk.sis_graph.jobs():
+            job._sis_cleanable = lambda: True
+            job._sis_cleanup()
+    """)
+    assert (job / "finished.tar.gz").exists() and not (job / "dist_compat").exists()
+    assert sorted((setup.folder / "returnn").rglob("*")) == before and "finished; hooked" in setup.listing()
+
+
 def test_torchrun_keeps_the_hash_and_a_finished_job_is_not_prepared(setup):
     setup.configure(jobs="jobs = [training(distributed_launch_cmd='mpirun')]")
     setup.set_up()

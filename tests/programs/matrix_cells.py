@@ -3,6 +3,7 @@
 Arguments: for each RETURNN, its folder, or "" for the installed one.
 """
 
+import importlib.metadata
 import json
 import multiprocessing
 import os
@@ -60,16 +61,15 @@ def rank_of_cell(rank, port, host, options):
 
 def cells_of_release(folder):
     sys.path[:0] = [folder] if folder else []
-    import returnn
     import returnn_group  # noqa: F401
 
-    cells = []
+    cells, label = [], os.path.basename(folder) or importlib.metadata.version("returnn")
     for host in ("gpu", "cpu"):
         for options in REQUESTS:
             with socket.create_server(("127.0.0.1", 0)) as free:
                 port = free.getsockname()[1]
             outcomes = in_children(rank_of_cell, [(rank, port, host, options) for rank in (0, 1)], 30)
-            cell = {"returnn": returnn.__version__, "host": host, "request": options.get("backend")}
+            cell = {"returnn": label, "host": host, "request": options.get("backend")}
             cells.append({**cell, **next((it for it in outcomes if it["error"]), outcomes[0])})
     return cells
 
