@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN = $(CURDIR)/.venv/bin
 PIP = "$(BIN)/python" -m pip --quiet --disable-pip-version-check
 RELEASES = $(addprefix .cache/returnn/,$(shell cat tests/releases.txt))
+# The tests start hundreds of interpreters, and the benchmark should not time the compiler.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint matrix versions slice bench
 

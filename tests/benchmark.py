@@ -16,19 +16,19 @@ import venv
 from importlib.metadata import version
 from pathlib import Path
 
-from support import COMBINED, NEW, OLD, PROGRAMS, ROOT, STOCK, passed, python, ranks, run
+from support import COMBINED, NEW, OLD, PROGRAMS, ROOT, STOCK, passed, python, run, torchrun
 from support.cluster import two_hosts
-from support.training import NO_WORKERS, rnn, write_config
+from support.training import NO_WORKERS, STAND_IN_RNN, write_config
 
-ROUNDS = 7
+ROUNDS = 9
 WRAPT_HOOK = "import wrapt; wrapt.register_post_import_hook(lambda module: None, 'returnn.torch.distributed')\n"
 
 
 def compare(name, ours, theirs, unit):
-    """Medians, and as the noise the range of the baseline's own rounds."""
+    """Medians, and as the noise the standard deviation of the baseline's own rounds."""
     first, second = statistics.median(ours), statistics.median(theirs)
-    noise = (max(theirs) - min(theirs)) / second
-    print(f"{name}: {first / second:.3f}x ({first:.4g} against {second:.4g} {unit}; noise {noise:.1%})")
+    noise = statistics.stdev(theirs) / second
+    print(f"{name}: {first / second:.3f}x ({first:.5g} against {second:.5g} {unit}; noise {noise:.1%})")
 
 
 def start_up(folder):
@@ -52,9 +52,9 @@ def start_up(folder):
 
 
 METER = """
-import json, time, psutil, torch.distributed as _dist, returnn.torch.distributed as _module
+import json, statistics, time, psutil, torch.distributed as _dist, returnn.torch.distributed as _module
 
-train, dev, num_epochs, _marks = {**train, "num_seqs": 6000}, None, 1, {"steps": 0}
+train, dev, num_epochs, _marks = {**train, "num_seqs": 6000}, None, 1, {}
 
 def _get_ctx(*args, _real=_module.get_ctx, **kwargs):
     _module.get_ctx, start = _real, time.time()
@@ -64,14 +64,12 @@ def _get_ctx(*args, _real=_module.get_ctx, **kwargs):
 
 _module.get_ctx = _get_ctx
 
-def train_step(*, _step=train_step, **arguments):
-    _marks["steps"] += 1
-    if _marks["steps"] == 50:
-        _marks["from"] = time.perf_counter()
-    if _marks["steps"] == 550:
-        _marks["speed"] = 500 / (time.perf_counter() - _marks["from"])
+def train_step(*, _step=train_step, _times=[], **arguments):
+    _times.append(time.perf_counter())
+    if len(_times) == 550:
+        _marks["speed"] = 1 / statistics.median(end - start for start, end in zip(_times[50:], _times[51:]))
         _marks["memory"] = psutil.Process().memory_info().rss / 1e6
-        print("\\nMARKS", json.dumps(_marks))
+        print("\\nMARKS " + json.dumps(_marks))
     _step(**arguments)
 """
 
@@ -82,12 +80,12 @@ def training(folder):
     for turn in range(ROUNDS):
         for side, (fix, env) in list(sides.items())[:: (-1) ** turn]:
             config, start = write_config(folder / f"{side}{turn}", extra=NO_WORKERS + fix + METER), time.time()
-            results = passed(ranks(rnn(config, stand_in=True), env, OLD, cwd=config.parent))
-            marks = [json.loads(re.search(r"MARKS (.*)", result.output)[1]) for result in results]
+            output = passed(run(torchrun(STAND_IN_RNN, config), env, OLD, cwd=config.parent)).output
+            marks = [json.loads(found) for found in re.findall(r"MARKS\s*(\{.*?\})", output)]
             later = min(marks, key=lambda mark: mark["init"])  # the rank that did not wait for the other
-            rounds[side].append({**marks[0], "ready": later["ready"] - start, "init": 1000 * later["init"]})
+            rounds[side].append({**later, "ready": later["ready"] - start, "init": 1000 * later["init"]})
     for name, key, unit in [
-        ("memory of rank 0", "memory", "MB"),
+        ("memory of a rank", "memory", "MB"),
         ("from launch to a ready group", "ready", "s"),
         ("  of that, RETURNN's init call", "init", "ms"),
         ("training steps", "speed", "a second"),
@@ -121,20 +119,20 @@ def hosts(folder):
             seen.extend([time.time()] * all(re.search(text, output) is not None for output in outputs))
             return seen
 
-        results = cluster.ranks(python(PROGRAMS / "host_rank.py"), env, NEW, until=done, timeout=35, grace=35)
+        results = cluster.torchrun(PROGRAMS / "host_rank.py", env=env, returnn=NEW, until=done, timeout=40, grace=40)
         done([result.output for result in results])
         return seen[0] - max(float(re.search(r"arrived at (.*)", it.output)[1]) for it in results) if seen else None
 
     def report(fault, env):
         ours = seconds_until("returnn_dist_compat: error: ", cluster, env)
-        stock = seconds_until(r"\w+Error: ", cluster, [{**each, **STOCK} for each in env])
-        stock = f"an error on every rank after {stock:.1f} s" if stock else "a rank still waits after 30 s"
-        print(f"time to a clear error, {fault}: {ours:.1f} s; stock: {stock}")
+        stock = seconds_until(r"(Runtime|Dist\w+)Error: ", cluster, [{**each, **STOCK} for each in env])
+        stock = f"an error on every rank after {stock:.2f} s" if stock else "a rank still waits after 30 s"
+        print(f"time to a clear error, {fault}: {ours:.2f} s; stock: {stock}")
 
     with two_hosts(folder, unavailable=lambda why: sys.exit(f"hosts: not run: {why}")) as cluster:
         times = {on: [] for on in "10"}
         for on in "10" * ROUNDS:
-            times[on].append(seconds_until("connected\n", cluster, {"RETURNN_DIST_COMPAT_PREFLIGHT": on}))
+            times[on].append(seconds_until("connected", cluster, {"RETURNN_DIST_COMPAT_PREFLIGHT": on}))
         compare("two real hosts, to a first collective, with the check and without", times["1"], times["0"], "s")
         report("a host without its GPU", [{"HOST": "gpu"}, {"HOST": "cpu"}])
         report("a wrong GLOO_SOCKET_IFNAME", [{}, {"GLOO_SOCKET_IFNAME": "nowhere"}])
