@@ -36,6 +36,8 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.8",
     packages=find_packages(include=["returnn_dist_compat*"]),
+    # Makes an editable install a plain path. setuptools' finder module slows every start, and uv leaves its bytecode.
+    package_dir={"": "."},
     package_data={"returnn_dist_compat": ["py.typed"]},
     extras_require={
         # RETURNN declares numpy alone, but imports the other three as well.

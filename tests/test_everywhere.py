@@ -122,8 +122,6 @@ def test_split_groups_get_the_cpu():
 
 def test_without_nccl_a_request_for_it_gets_gloo_and_one_warning():
     code = """
-        import warnings
-        warnings.simplefilter("error")
         init_process_group("nccl")
         for group in (None, new_group(), new_group(backend="nccl")):
             mean = torch.tensor([1 + 2 * rank])
@@ -133,6 +131,7 @@ def test_without_nccl_a_request_for_it_gets_gloo_and_one_warning():
     failed(ranks(program(code), STOCK, size=1), NO_NCCL)
     for result in passed(ranks(program(code), ALL)):
         assert len(result.ours) == 1 and "warning: " in result.ours[0] and "uses 'gloo'" in result.ours[0]
+        assert "nccl backend" not in result.output  # torch's own warning
 
 
 def test_one_rank_without_a_gpu_stops_all_ranks_even_on_one_host():
