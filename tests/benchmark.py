@@ -31,6 +31,13 @@ def compare(name, ours, theirs, unit):
     print(f"{name}: {first / second:.3f}x ({first:.5g} against {second:.5g} {unit}; noise {noise:.1%})")
 
 
+def instructions(command, env, folder):
+    """Unlike a time, this is the same in each run, so it can show a difference of 1%."""
+    count = ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=count", *command]
+    passed(run(count, {"PYTHONHASHSEED": 0, "PYTHONPATH": None, **env}, cwd=folder, timeout=1800))
+    return int(re.search(r"summary: (\d+)", (folder / "count").read_text())[1])
+
+
 def start_up(folder):
     if not shutil.which("valgrind"):
         return print("interpreter start: not run, as it needs valgrind")
@@ -42,9 +49,7 @@ def start_up(folder):
             passed(run(python("-m", "pip", "--python", target, "install", wanted)))
         if name == "wrap":
             (next((folder / name).glob("lib/*/site-packages")) / "hook.pth").write_text(WRAPT_HOOK)
-        count = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={folder}/out", target, "-c", "pass"]
-        output = passed(run(count, {"PYTHONHASHSEED": 0, "PYTHONPATH": None})).output
-        counts[name] = int(re.search(r"Collected : (\d+)", output)[1])
+        counts[name] = instructions([target, "-c", "pass"], {}, folder)
     ours, wrapt = counts["ours"] / counts["none"], counts["wrap"] / counts["none"]
     print(
         f"interpreter start: {ours:.3f}x; with a wrapt hook {wrapt:.2f}x (of {counts['none'] / 1e6:.1f}M instructions)"
@@ -157,28 +162,25 @@ def cuda_call(_):
 
 
 GRAPH = """
-import sys, time
+import sys
 sys.path[:0] = sys.argv[1:]
 from sisyphus import tk
 import config
-start = time.process_time()
 for n in range(10_000):
     tk.register_output(str(n), config.training(settings={"n": n}).out_learning_rates)
-print("\\nSECONDS", time.process_time() - start)
 """
 
 
 def graph(folder):
-    if not (os.environ.get("SISYPHUS_ROOT") and os.environ.get("I6_CORE_ROOT")):
-        return print("a graph of 10,000 jobs: not run, as it needs SISYPHUS_ROOT and I6_CORE_ROOT")
+    if not (shutil.which("valgrind") and os.environ.get("SISYPHUS_ROOT") and os.environ.get("I6_CORE_ROOT")):
+        return print("a graph of 10,000 trainings: not run, as it needs valgrind, SISYPHUS_ROOT and I6_CORE_ROOT")
     setup = shutil.copytree(ROOT / "configs/sisyphus", folder / "setup")
     (setup / "recipe").mkdir()
     (setup / "recipe/i6_core").symlink_to(os.path.abspath(os.environ["I6_CORE_ROOT"]))
-    command, times = python(GRAPH, os.path.abspath(os.environ["SISYPHUS_ROOT"])), {"1": [], "0": []}
-    for on in ("1001" * ROUNDS)[: 2 * ROUNDS]:
-        output = passed(run(command, {"RETURNN_DIST_COMPAT": on, "PYTHONHASHSEED": 0}, cwd=setup)).output
-        times[on].append(float(re.search(r"SECONDS (.*)", output)[1]))
-    compare("a graph of 10,000 trainings", times["1"], times["0"], "s of CPU")
+    command = python(GRAPH, os.path.abspath(os.environ["SISYPHUS_ROOT"]))
+    passed(run(command, cwd=setup))  # leaves the bytecode for both sides
+    ours, stock = (instructions(command, env, setup) for env in ({}, STOCK))
+    print(f"a graph of 10,000 trainings: {ours / stock:.4f}x (of {stock / 1e9:.1f}G instructions)")
 
 
 if __name__ == "__main__":
