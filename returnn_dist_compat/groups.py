@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import inspect
 import threading
+import time
 import weakref
 from datetime import timedelta
 from typing import Any, Callable, Iterable, Iterator, Sequence
@@ -26,6 +28,14 @@ extended: weakref.WeakSet[Any] = weakref.WeakSet()  # the groups that got gloo f
 # A gloo that is held here is freed just after its group, and without the GIL.
 _gloo_of: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 _timeout_of: weakref.WeakKeyDictionary[Any, timedelta] = weakref.WeakKeyDictionary()
+
+
+@atexit.register
+def _let_gloo_finish() -> None:
+    """gloo's threads take the GIL to free a collective's tensors, just after it has returned. If Python is shutting
+    down by then, the process aborts. torch has no way to wait for them."""
+    if _gloo_of:
+        time.sleep(0.1)
 
 
 def known_backends(wanted: Iterable[str]) -> dict[str, Sequence[str]]:

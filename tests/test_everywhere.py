@@ -34,6 +34,27 @@ def test_without_all_nothing_outside_returnn_is_touched():
     assert [result.ours for result in failed(ranks(program(code)), ORIGINAL_ERROR)] == [[], []]
 
 
+@pytest.mark.parametrize("host", ["gpu", "cpu"])
+def test_a_program_may_end_right_after_a_cpu_collective(host):
+    code = """
+        import contextlib, sys, threading, time
+        with stand_in.gpu_host() if sys.argv[1] == "gpu" else contextlib.nullcontext():
+            init_process_group(sys.argv[2])
+        store, done = dist.distributed_c10d._get_default_store(), threading.Event()
+        if rank == 1:
+            store.wait(["go"])
+            dist.all_reduce(torch.ones(1))
+            os._exit(0)
+        # As on a busy host, gloo's thread still has Python code to run when the program ends.
+        dist.all_reduce(torch.ones(1), async_op=True).get_future().then(lambda _: (done.set(), time.sleep(0.01)))
+        store.set("go", "")
+        done.wait()
+    """
+    command = python(PRELUDE + textwrap.dedent(code), host)
+    assert any("terminate called" in ranks([*command, "gloo"], STOCK)[0].output for _ in range(10))
+    passed(ranks([*command, "nccl"], ALL))
+
+
 def test_every_group_gets_the_cpu_however_it_is_made():
     code = """
         import returnn_dist_compat
