@@ -18,15 +18,20 @@ PYTHONS = {
     "2.13.0": "3.11",
     "newest": "3.12",  # the last Python with a torchdata that RETURNN of June 2023 can use
 }
-each_torch = nox.parametrize("python, torch", [nox.param(python, it, id=it) for it, python in PYTHONS.items()])
+# Python 3.12 crashes at once where these allocate without the GIL, so the tests run on them as well.
+BETWEEN = {"2.2.2": "3.12", "2.3.1": "3.12"}
 HOOK_TESTS = [f"tests/test_{name}.py" for name in "returnn_init checkpoints collectives everywhere".split()]
+
+
+def each_torch(pythons):
+    return nox.parametrize("python, torch", [nox.param(python, it, id=it) for it, python in pythons.items()])
 
 
 @contextlib.contextmanager
 def installed(session, torch, *more):
     """A CUDA build takes about 5 GB, so it goes again at the end. So do its downloads, unless UV_CACHE_DIR is set."""
     session.env["UV_CACHE_DIR"] = os.environ.get("UV_CACHE_DIR", f"{session.virtualenv.location}/downloads")
-    numpy = "numpy<2" if torch in ("2.0.1", "2.1.2", "2.5.1") else "numpy"
+    numpy = "numpy<2" if torch in ("2.0.1", "2.1.2", *BETWEEN, "2.5.1") else "numpy"
     try:
         wanted = ["torch" if torch == "newest" else f"torch=={torch}", numpy, "setuptools", "pytest", "pytest-xdist"]
         session.install("--quiet", "-e", ".[returnn]", *wanted, *more)
@@ -36,7 +41,7 @@ def installed(session, torch, *more):
 
 
 @nox.session(tags=["matrix"])
-@each_torch
+@each_torch(PYTHONS)
 def cells(session, torch):
     newest = torch == "newest"
     with installed(session, torch, *["torchdata==0.9.0"] * newest):
@@ -49,10 +54,10 @@ def table(session):
 
 
 @nox.session(tags=["versions"])
-@each_torch
+@each_torch({**PYTHONS, **BETWEEN})
 def tests(session, torch):
     """The tests whose outcome depends on the torch."""
-    with installed(session, torch, *["lightning"] * (torch not in ("2.0.1", "2.1.2"))):
+    with installed(session, torch, *["lightning"] * (torch not in ("2.0.1", "2.1.2", *BETWEEN))):
         more = [f"tests/test_{name}.py" for name in ("lightning", "preflight")]
         session.run("pytest", "-n2", *(session.posargs or HOOK_TESTS + more))
 

@@ -1,7 +1,9 @@
 """Ranks exchange notes through rank 0, over torch's rendezvous store.
 
 Each step costs a rank a fixed number of messages, so the traffic is linear in the ranks. Notes are JSON.
-Nothing here blocks in the store: a peer may lack this package, and never answer.
+Nothing here waits for a peer in the store: it may lack this package, and never answer. So a counter beside each key
+says when it can be read. `compare_set` would do that in one call, but up to torch 2.3 it builds its result without
+the GIL, which crashes Python 3.12 and any process with a second thread.
 """
 
 from __future__ import annotations
@@ -14,9 +16,8 @@ from typing import Any, Callable, Iterator
 
 # Every version of this package writes `protocol/<rank>`, so that versions that cannot talk need not wait for
 # each other. A change to the other keys, or to the notes, needs a new number.
-PROTOCOL = "1"
+PROTOCOL = 1
 _ROOT = "returnn_dist_compat"
-_NOTHING = "<nothing>"
 _DONE, _GIVEN_UP = "done", "given up"
 
 
@@ -42,7 +43,7 @@ class Meeting:
         """Rank 0 turns the notes of all ranks into a reply for each. Returns this rank's reply."""
         ticks = self._ticks(patience)
         if not self._step:
-            self._store.set(f"{_ROOT}/protocol/{self._rank}", PROTOCOL)
+            self._store.set(f"{_ROOT}/protocol/{self._rank}", str(PROTOCOL))
         absent = ""
         try:
             absent = self._follow(note, ticks) if self._rank else self._lead(note, decide, ticks)
@@ -72,7 +73,7 @@ class Meeting:
     def _lead(self, note: Any, decide: Callable[[list[Any]], list[Any]], ticks: Iterator[None]) -> str:
         if not self._step:
             self._token = os.urandom(8).hex()
-            self._store.set(f"{_ROOT}/{PROTOCOL}/token", self._token)
+            self._post(f"{_ROOT}/{PROTOCOL}/token", self._token)
         notes = [note]
         for _ in ticks:
             while len(notes) < self._size:
@@ -91,7 +92,7 @@ class Meeting:
 
     def _follow(self, note: Any, ticks: Iterator[None]) -> str:
         if self._step:
-            self._store.set(self._key(f"note/{self._rank}"), json.dumps(note))
+            self._post(self._key(f"note/{self._rank}"), json.dumps(note))
         for _ in ticks:
             latest = self._seen if self._step else self._peek(f"{_ROOT}/{PROTOCOL}/token")
             if self._token and self._peek(self._key("state")):
@@ -99,7 +100,7 @@ class Meeting:
             if latest != self._seen:
                 self._seen = self._token = latest
                 if self._store.add(self._key(f"seat/{self._rank}"), 1) == 1:
-                    self._store.set(self._key(f"note/{self._rank}"), json.dumps(note))
+                    self._post(self._key(f"note/{self._rank}"), json.dumps(note))
                 else:  # taken by this rank in an earlier attempt, so the token is stale
                     self._token = None
             elif not self._token and self._went_on(0):
@@ -110,18 +111,24 @@ class Meeting:
         """Whether a rank will never come: it speaks another protocol, or is connecting gloo already."""
         if self._step:
             return False
-        if self._peek(f"{_ROOT}/protocol/{rank}") not in (None, PROTOCOL):
+        if self._store.add(f"{_ROOT}/protocol/{rank}", 0) not in (0, PROTOCOL):
             return True
-        # gloo's first key is the latter up to torch 2.1. A torch that renames them only makes us wait for longer.
-        return any(self._peek(f"0//cpu//0/{name}") is not None for name in (rank, f"rank_{rank}"))
+        # gloo's first key. A torch that renames it, or has no `check` (up to 2.2), only makes us wait for longer.
+        return hasattr(self._store, "check") and bool(self._store.check([f"0//cpu//0/{rank}"]))
 
     def _settle(self, state: str) -> str:
-        return self._store.compare_set(self._key("state"), "", state).decode() if self._token else _GIVEN_UP
+        if not self._token:
+            return _GIVEN_UP
+        if self._store.add(self._key("state/posted"), 1) == 1:
+            self._store.set(self._key("state"), state)
+        return str(self._store.get(self._key("state")).decode())
+
+    def _post(self, key: str, text: str) -> None:
+        self._store.set(key, text)
+        self._store.add(f"{key}/posted", 1)
 
     def _peek(self, key: str) -> str | None:
-        """The one read that neither blocks nor creates the key, on every torch 2."""
-        value: str = self._store.compare_set(key, _NOTHING, _NOTHING).decode(errors="replace")
-        return None if value == _NOTHING else value
+        return self._store.get(key).decode(errors="replace") if self._store.add(f"{key}/posted", 0) else None
 
     def _key(self, name: str, step: int | None = None) -> str:
         return f"{_ROOT}/{PROTOCOL}/{self._token}/{self._step if step is None else step}/{name}"

@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from support import ALL, NEW, OLD, PROGRAMS, STOCK, failed, passed, python, ranks
+from support import ALL, NEW, OLD, PROGRAMS, STOCK, failed, passed, python, ranks, torch_version
 from support.cluster import IPV4, IPV6
 from support.training import NO_WORKERS, dev_error, write_config
 
@@ -109,7 +109,8 @@ def test_a_name_on_the_wrong_network(cluster):
 def test_a_peer_without_the_package_is_not_waited_for(cluster, stock_rank):
     if not stock_rank:
         cluster.resolve(IPV4[0], "127.0.1.1")  # which the rank can mend alone
-    env = [STOCK if rank == stock_rank else {} for rank in (0, 1)]
+    soon = {"TIMEOUT": 20} if torch_version() < (2, 3) else {}  # which waits for half the timeout
+    env = [STOCK if rank == stock_rank else soon for rank in (0, 1)]
     result = passed(cluster.ranks(python(RANK), env, NEW, timeout=100))[1 - stock_rank]
     assert f"rank {stock_rank} did not take part" in result.ours[1] and len(result.ours) == 3 - stock_rank
 

@@ -5,7 +5,7 @@ import time
 from datetime import timedelta
 
 import pytest
-from support import COMBINED, simulated
+from support import COMBINED, failed, passed, python, run, simulated, torch_version
 
 from returnn_dist_compat import meeting, network, preflight, verdicts
 from returnn_dist_compat.backend import Choice
@@ -102,7 +102,21 @@ def test_every_host_is_tried_and_all_pairs_up_to_17(hosts):
     )
 
 
+def test_no_store_call_allocates_without_the_gil():
+    code = """
+        import datetime, sys, torch.distributed as dist
+        from returnn_dist_compat import backend, preflight
+        store = dist.HashStore()
+        assert preflight.check(store, 0, 1, backend.Choice("gloo", "why"), datetime.timedelta(seconds=60))
+        if sys.argv[1:]:
+            store.compare_set("key", "", "value")
+    """
+    passed(run(python(code), {"PYTHONMALLOC": "debug"}))
+    if torch_version() < (2, 4):
+        failed(run(python(code, "compare_set"), {"PYTHONMALLOC": "debug"}), "without holding the GIL")
+
+
 def test_the_protocol_key_is_where_later_versions_will_look():
     stores = simulated.clients(1)
     plain_check(stores, 0)
-    assert stores[0].get("returnn_dist_compat/protocol/0").decode() == meeting.PROTOCOL
+    assert stores[0].get("returnn_dist_compat/protocol/0").decode() == str(meeting.PROTOCOL)

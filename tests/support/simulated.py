@@ -20,9 +20,12 @@ class Counting:
         self.store, self.requests, self.bytes, self.polls = store, 0, 0, 0
 
     def __getattr__(self, name):
+        assert name != "compare_set", "it crashes up to torch 2.3"
+        method = getattr(self.store, name)
+
         def call(*arguments):
-            result = getattr(self.store, name)(*arguments)
-            if result == b"<nothing>":
+            result = method(*arguments)
+            if name in ("add", "check") and not result:
                 self.polls += 1
             else:
                 self.requests += 1
