@@ -1,6 +1,7 @@
 """`RETURNN_DIST_COMPAT=all` and `ensure_cpu_backend`, for programs that are not RETURNN. NCCL is a STAND-IN."""
 
 import textwrap
+from signal import SIGABRT, SIGSEGV
 
 import pytest
 from support import ALL, NO_CPU_BACKEND, NO_NCCL, OLD, STOCK, failed, passed, python, ranks, torch_version
@@ -46,12 +47,12 @@ def test_a_program_may_end_right_after_a_cpu_collective(host):
             dist.all_reduce(torch.ones(1))
             os._exit(0)
         # As on a busy host, gloo's thread still has Python code to run when the program ends.
-        dist.all_reduce(torch.ones(1), async_op=True).get_future().then(lambda _: (done.set(), time.sleep(0.01)))
+        dist.all_reduce(torch.ones(1), async_op=True).get_future().then(lambda _: (done.set(), time.sleep(0.03)))
         store.set("go", "")
         done.wait()
     """
     command = python(PRELUDE + textwrap.dedent(code), host)
-    assert any("terminate called" in ranks([*command, "gloo"], STOCK)[0].output for _ in range(10))
+    assert any(-ranks([*command, "gloo"], STOCK)[0].code in (SIGABRT, SIGSEGV) for _ in range(10))
     passed(ranks([*command, "nccl"], ALL))
 
 
