@@ -37,7 +37,7 @@ def the_same_error(results):
 
 def test_a_training_across_hosts_whose_names_resolve_to_loopback(cluster, tmp_path):
     cluster.resolve("127.0.1.1", "127.0.1.1")
-    breaks_on_stock(cluster, text="127.0.1.1")
+    breaks_on_stock(cluster, text="connectFullMesh failed")
     config = write_config(tmp_path, "nccl", NO_WORKERS)
     # MASTER_ADDR is the master's name, which is loopback on the master itself.
     results = passed(cluster.torchrun("-m", "returnn", config, returnn=NEW, master="alpha", cwd=tmp_path))
@@ -112,7 +112,8 @@ def test_a_peer_without_the_package_is_not_waited_for(cluster, stock_rank):
     soon = {"TIMEOUT": 20} if torch_version() < (2, 3) else {}  # which waits for half the timeout
     env = [STOCK if rank == stock_rank else soon for rank in (0, 1)]
     result = passed(cluster.ranks(python(RANK), env, NEW, timeout=100))[1 - stock_rank]
-    assert f"rank {stock_rank} did not take part" in result.ours[1] and len(result.ours) == 3 - stock_rank
+    why = "goes on without the check" if soon else f"rank {stock_rank} did not take part"
+    assert why in result.ours[1] and len(result.ours) == 3 - stock_rank
 
 
 def test_the_check_can_be_switched_off_alone(cluster):
