@@ -31,9 +31,10 @@ def each_torch(pythons):
 def installed(session, torch, *more):
     """A CUDA build takes about 5 GB, so it goes again at the end. So do its downloads, unless UV_CACHE_DIR is set."""
     session.env["UV_CACHE_DIR"] = os.environ.get("UV_CACHE_DIR", f"{session.virtualenv.location}/downloads")
-    numpy = "numpy<2" if torch in ("2.0.1", "2.1.2", *BETWEEN, "2.5.1") else "numpy"
+    old = torch in ("2.0.1", "2.1.2", *BETWEEN, "2.5.1")
+    of_its_time = ["numpy<2", "setuptools<70"] if old else ["numpy", "setuptools"]
     try:
-        wanted = ["torch" if torch == "newest" else f"torch=={torch}", numpy, "setuptools", "pytest", "pytest-xdist"]
+        wanted = ["torch" if torch == "newest" else f"torch=={torch}", *of_its_time, "pytest", "pytest-xdist"]
         session.install("--quiet", "-e", ".[returnn]", *wanted, *more)
         yield
     finally:
