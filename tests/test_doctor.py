@@ -6,6 +6,7 @@ import subprocess
 import sys
 import venv
 
+import psutil
 import pytest
 from support import CONFIGS, NEW, NO_CPU_BACKEND, OLD, PACKAGE, STOCK, environment, failed, passed, python, run
 from support.training import write_config
@@ -54,6 +55,8 @@ def test_it_finds_the_original_error_and_a_returnn_that_needs_a_gpu(tmp_path):
     findings = examine(config, returnn=OLD)
     assert NO_CPU_BACKEND in findings["stock"]
     assert findings["hooked"].startswith("fail") and "unexpected device 'cpu'" in findings["hooked"]
+    # The engine of this RETURNN forks a manager process, which must not outlive the doctor.
+    assert not [it.pid for it in psutil.process_iter(["cmdline"]) if str(config) in (it.info["cmdline"] or ())]
 
 
 def test_a_job_that_needs_the_hook_fails_where_it_is_not_on(bare_python, linked):

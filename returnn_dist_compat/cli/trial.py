@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import multiprocessing
 import os
 import socket
 import sys
@@ -81,6 +82,9 @@ def main(report_file: str, config: str | None = None) -> None:
         report["error"] = f"{type(cause).__name__}: {cause}"
     with open(report_file, "w", encoding="ascii") as file:
         json.dump(report, file)
+    for child in multiprocessing.active_children():  # such as the engine's manager, which would wait for ever
+        child.kill()
+        child.join()
     os._exit(0)  # without waiting for what the config or the group has started
 
 
