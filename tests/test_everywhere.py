@@ -144,6 +144,9 @@ def test_split_groups_get_the_cpu():
 
 def test_without_nccl_a_request_for_it_gets_gloo_and_one_warning():
     code = """
+        import warnings
+        if os.environ["RETURNN_DIST_COMPAT"] == "all":  # stock has to get past torch's warning, to its error
+            warnings.simplefilter("error")
         init_process_group("nccl")
         for group in (None, new_group(), new_group(backend="nccl")):
             mean = torch.tensor([1 + 2 * rank])

@@ -37,7 +37,8 @@ def the_same_error(results):
 
 def test_a_training_across_hosts_whose_names_resolve_to_loopback(cluster, tmp_path):
     cluster.resolve("127.0.1.1", "127.0.1.1")
-    breaks_on_stock(cluster, text="connectFullMesh failed")
+    names_the_address = torch_version() >= (2, 4)  # gloo of 2.2 and 2.3 does not
+    breaks_on_stock(cluster, text="127.0.1.1" if names_the_address else "connectFullMesh failed")
     config = write_config(tmp_path, "nccl", NO_WORKERS)
     # MASTER_ADDR is the master's name, which is loopback on the master itself.
     results = passed(cluster.torchrun("-m", "returnn", config, returnn=NEW, master="alpha", cwd=tmp_path))
