@@ -3,7 +3,7 @@
 Each step costs a rank a fixed number of messages, so the traffic is linear in the ranks. Notes are JSON.
 Nothing here waits for a peer in the store: it may lack this package, and never answer. So a counter beside each key
 says when it can be read. `compare_set` would do that in one call, but up to torch 2.3 it builds its result without
-the GIL, which crashes Python 3.12 and any process with a second thread.
+the GIL, which crashes Python 3.12, and can crash an older one that has a second thread.
 """
 
 from __future__ import annotations
@@ -119,6 +119,7 @@ class Meeting:
     def _settle(self, state: str) -> str:
         if not self._token:
             return _GIVEN_UP
+        # Unlike in `_post`, the counter goes first, as it picks the writer. So a reader may wait for that one `set`.
         if self._store.add(self._key("state/posted"), 1) == 1:
             self._store.set(self._key("state"), state)
         return str(self._store.get(self._key("state")).decode())
