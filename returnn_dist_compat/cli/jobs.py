@@ -1,116 +1,132 @@
-"""`jobs`: the distributed trainings of a Sisyphus setup. It only reads, and searches `job.save` as bytes."""
+"""`jobs`: the RETURNN jobs of a Sisyphus setup that have failed or are stuck, and its distributed trainings."""
 
 from __future__ import annotations
 
-import gzip
+import json
 import os
-import re
 import shlex
 import sys
-import tarfile
-import zlib
+import time
 from pathlib import Path
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
-from ..jobfolder import FOLDER
+from ..fixes import known_errors
+from ..sisyphus import job_folder
+from ..sisyphus.job_folder import JobReport, State
+from .wording import IMPORT, counted, cure
 
-_CURED = {
-    "No backend type associated with device type cpu": "no backend for the CPU",
-    "The keys {'backend'} were not read": "data workers reject the backend key",
-    "doesn't have NCCL built in": "torch has no NCCL",
-    "ProcessGroupNCCL is only supported with GPUs": "NCCL without a GPU",
-    "nccl2 requires at least one CUDA device": "NCCL without a GPU",
-    "Weights only load failed": "torch.load refuses the checkpoint",
-    "name 'np' is not defined": "numpy values in the learning-rate file",
-    "connectFullMesh failed": "gloo cannot connect",
+_UNKNOWN = "another error"
+_STOPS = {
+    State.ERROR: "failed",
+    State.RETRY_ERROR: "stuck in retry_error",
+    State.NOT_RESUMABLE: "stuck in a task that cannot resume",
+    State.INTERRUPTED: "interrupted, and stuck unless its task can resume,",
 }
-_IMPORT = "add `import returnn_dist_compat` to the Sisyphus config if it is not there"
-_LOG_TAIL = 8_000_000  # bytes; RETURNN's tracebacks are long, and each rank prints one
-_UNREADABLE = (OSError, EOFError, zlib.error, tarfile.TarError)
 
 
-def run(work_dir: str) -> int:
-    if not os.path.isdir(work_dir):
-        print(f"{work_dir} is no folder. Run this in a Sisyphus setup, or name its work folder.", file=sys.stderr)
+class Entry(NamedTuple):
+    """One job, as `--json` prints it."""
+
+    path: str
+    alias: str | None
+    state: str
+    distributed: bool
+    hooked: bool
+    cause: str | None
+    fix: str | None
+    curable: bool
+    log: str | None
+    next: str
+
+
+def run(work_dir: str, as_json: bool) -> int:
+    if not is_folder(work_dir):
         return 2
-    top = Path(work_dir, "work") if Path(work_dir, "work").is_dir() and not _is_job(work_dir) else Path(work_dir)
-    found = [job for job in _jobs(top, set()) if _trains_distributed(job)]
-    for job in found:
-        hooked = bool(re.search(rb"/%s/[0-9a-f]{12}" % FOLDER.encode(), _saved(job)))
-        state, step = _state(job, hooked)
-        alias = re.search(r"(?m)^ALIAS: (.+)", _text(job / "info"))
-        lines = [f"{job}" + (f" ({alias[1]})" if alias else ""), f"{state}; {'hooked' if hooked else 'not hooked'}"]
-        print("\n    ".join([*lines, f"next: {step}"]).encode(errors="backslashreplace").decode())
-    print(f"{len(found)} distributed training{'' if len(found) == 1 else 's'} in {top}")
+    top = job_folder.work_folder(work_dir)
+    entries = [describe(report) for report in reports(top)]
+    if as_json:
+        json.dump({"work_dir": str(top), "jobs": [entry._asdict() for entry in entries]}, sys.stdout, indent=2)
+        print()
+        return 0
+
+    groups: dict[str | None, list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(entry.cause, []).append(entry)
+    others = groups.pop(None, [])
+    if groups:
+        stopped, curable = len(entries) - len(others), sum(entry.curable for entry in entries)
+        print(f"{counted(stopped, 'RETURNN job')} failed or stuck; `returnn-dist-compat resume` can restart {curable}.")
+    for cause, group in sorted(groups.items(), key=lambda item: -len(item[1])):
+        print(f"\n{counted(len(group), 'job')}: {cause}", *map(_lines, group), sep="\n")
+    if groups:
+        print("\nOther distributed trainings:" if others else "")
+    for entry in others:
+        print(_lines(entry))
+    print(f"{counted(sum(entry.distributed for entry in entries), 'distributed training')} in {top}")
     return 0
 
 
-def _is_job(folder: str | Path) -> bool:
-    return any(os.path.isfile(os.path.join(folder, name)) for name in ("job.save", "finished", "finished.tar.gz"))
+def is_folder(path: str) -> bool:
+    if not os.path.isdir(path):
+        print(f"{path} is no folder. Run this in a Sisyphus setup, or name its work folder.", file=sys.stderr)
+    return os.path.isdir(path)
 
 
-def _jobs(folder: Path, seen: set[str]) -> Iterator[Path]:
-    """Follows links, as jobs are often imported from other setups, and visits each folder once."""
-    if os.path.realpath(folder) in seen:
-        return
-    seen.add(os.path.realpath(folder))
-    if _is_job(folder):
-        if not re.search(r"\.cleared\.\d+$", folder.name):
-            yield folder
-        return
+def reports(top: Path) -> Iterator[JobReport]:
+    """Shows its progress on a terminal."""
+    errors, shows_progress, next_update = known_errors(), sys.stderr.isatty(), 0.0
+    jobs = job_folder.find_jobs(top, lambda folder: print(f"cannot read {folder}", file=sys.stderr))
     try:
-        children = sorted(child for child in folder.iterdir() if os.path.isdir(child))
-    except OSError as error:
-        print(f"cannot read {folder}: {error.strerror}", file=sys.stderr)
-        return
-    for child in children:
-        yield from _jobs(child, seen)
+        for count, (job, files) in enumerate(jobs, 1):
+            if shows_progress and time.monotonic() > next_update:
+                next_update = time.monotonic() + 0.1
+                print(f"\r{counted(count, 'job')} read", end="", file=sys.stderr, flush=True)
+            report = job_folder.examine(job, errors, files)
+            if report:
+                yield report
+    finally:
+        if shows_progress:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _trains_distributed(job: Path) -> bool:
-    if not os.path.isdir(job / "output/models"):
-        return False
-    config = _text(job / "output/returnn.config")
-    if config:
-        return bool(re.search(r"""(?m)^[^#\n]*\btorch_distributed["']?\s*[=:](?!\s*(None|null)\b)""", config))
-    return b"torch_distributed" in _saved(job)  # its first task has not run yet
+def describe(report: JobReport) -> Entry:
+    task = report.worst
+    error = task.cause.error if task and task.cause else None
+    return Entry(
+        path=str(report.path),
+        alias=report.alias,
+        state=report.state.value,
+        distributed=report.is_distributed,
+        hooked=bool(report.hooked_root),
+        cause=task and (error.cause if error and (task.is_curable or not error.fix) else _UNKNOWN),
+        fix=error.fix if error and report.is_curable else None,
+        curable=report.is_curable,
+        log=str(task.log) if task and task.log else None,
+        next=_next_step(report),
+    )
 
 
-def _state(job: Path, hooked: bool) -> tuple[str, str]:
-    if (job / "finished").exists() or (job / "finished.tar.gz").exists():
-        return "finished", "nothing"
-    markers = sorted(job.glob("error.*"))
-    if not markers:
-        return "waiting or running", "nothing" if hooked else f"{_IMPORT}, and restart the manager"
-    log = job / markers[0].name.replace("error", "log", 1)
-    last_attempt = _text(log, _LOG_TAIL).rpartition("Start Job: ")[2]
-    resume = f"run `rm {shlex.join(map(str, markers))}`, and restart the manager. Do not clear the job"
-    if re.search(r"RANK expected, but not set|this process was started by mpirun", last_attempt):
-        return "failed: not started by torchrun", f'give it distributed_launch_cmd="torchrun", {_IMPORT}, {resume}'
-    cause = next((cause for error, cause in _CURED.items() if error in last_attempt), None)
-    if cause and "returnn_dist_compat: " not in last_attempt:
-        return f"failed with an error that we cure: {cause}", resume if hooked else f"{_IMPORT}, {resume}"
-    return "failed with another error", f"read {log}"
+def _next_step(report: JobReport) -> str:
+    task = report.worst
+    if task is None:
+        needs_nothing = report.state is State.FINISHED or report.hooked_root
+        return "nothing" if needs_nothing else f"{IMPORT}, and restart the manager"
+    if task.is_curable:
+        command = f"returnn-dist-compat resume {shlex.quote(str(report.path))}"
+        step = f"run `{command}`, and restart the manager. Do not clear the job"
+        return step if report.hooked_root else f"{IMPORT}, {step}"
+    read = f"read {task.log}" if task.log else "its task has left no log"
+    error = task.cause and task.cause.error
+    if error and error.fix:
+        return f"{read}. It looks like {error.cause!r}, but the fix `{error.fix}` has not helped, or does not apply"
+    return f"{read}. {cure(error)}" if error else read
 
 
-def _saved(job: Path) -> bytes:
-    try:
-        if (job / "job.save").exists():
-            return gzip.decompress((job / "job.save").read_bytes())
-        with tarfile.open(job / "finished.tar.gz") as archive:  # where a cleaned-up job keeps it
-            for member in archive:
-                file = archive.extractfile(member) if member.name in ("job.save", "./job.save") else None
-                if file:
-                    return gzip.decompress(file.read())
-    except _UNREADABLE:
-        pass
-    return b""
-
-
-def _text(path: Path, tail: int = sys.maxsize) -> str:
-    try:
-        with path.open("rb") as file:
-            file.seek(max(0, path.stat().st_size - tail))
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""
+def _lines(entry: Entry) -> str:
+    state = _STOPS.get(State(entry.state), entry.state)
+    if entry.cause:
+        state += f" with an error that we cure: {entry.cause}" if entry.curable else f" with {_UNKNOWN}"
+    if entry.cause not in (None, _UNKNOWN) and not entry.curable:
+        state += f": {entry.cause}"
+    name = entry.path + (f" ({entry.alias})" if entry.alias else "")
+    return f"{name}\n    {state}; {'hooked' if entry.hooked else 'not hooked'}\n    next: {entry.next}"

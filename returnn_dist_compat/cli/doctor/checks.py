@@ -1,0 +1,226 @@
+"""The doctor's checks. Each reads the evidence and none reads another, so a check that crashes is one finding."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+import textwrap
+from typing import Callable, Iterator, NamedTuple
+
+from ... import __version__, is_installed
+from ...cluster import launchers, network
+from ...core import settings
+from ...core.logs import read_log
+from ...core.mapping import InvalidSetting, check_engine
+from ...fixes import known_errors
+from ..wording import IMPORT, WAYS_IN, cure
+from . import processes
+from .processes import Report
+from .subject import Subject
+
+
+class Finding(NamedTuple):
+    check: str
+    status: str  # "ok", "warn" or "fail"
+    text: str
+    fix: str | None = None
+
+
+class Evidence:
+    """Each trial runs when it is first needed, so no two hold a GPU at once."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.has_failed = False  # for the other ranks to hear of
+
+    @functools.cached_property
+    def hooked(self) -> Report:
+        return processes.run_trial(self.subject, with_us=True)
+
+    @functools.cached_property
+    def stock(self) -> Report:
+        has_something_to_try = self.hooked.torch and self.hooked.returnn and (self.subject.config or self.hooked.files)
+        return processes.run_trial(self.subject, with_us=False) if has_something_to_try else Report()
+
+    @property
+    def is_switched_off(self) -> bool:
+        return not is_installed() or self.subject.environment.get(settings.MODE) == "0"
+
+    @property
+    def needs_a_group(self) -> bool:
+        return self.hooked.options is not None or not (self.hooked.is_loaded or self.subject.checkpoints)
+
+
+def run_all(subject: Subject) -> list[Finding]:
+    evidence, findings = Evidence(subject), []
+    checks: dict[str, Callable[[Evidence], Iterator[Finding]]] = {
+        "python": _software,
+        "hook": _hook,
+        "address": _address,
+        "config": _config,
+        "hooked": _start,
+        "files": _files,
+        "silent": _silent_faults,
+        "collective": _collectives,
+    }
+    for name, check in checks.items():
+        try:
+            for finding in check(evidence):
+                findings.append(finding)
+        except Exception as error:
+            text = f"this check has crashed: {type(error).__name__}: {error}"
+            findings.append(Finding(name, "fail", text, "The other findings still hold."))
+        evidence.has_failed = any(finding.status == "fail" for finding in findings)
+    return findings
+
+
+def _software(evidence: Evidence) -> Iterator[Finding]:
+    report, python = evidence.hooked, evidence.subject.python
+    if not report.python:
+        yield Finding("python", "fail", _short(report.error), "The job needs a working Python 3.8 or later.")
+        return
+    yield Finding("python", "ok", f"{report.python} at {python}")
+    if report.torch:
+        yield Finding("torch", "ok", report.torch)
+    else:
+        yield Finding("torch", "fail", _short(report.torch_error or report.error), "Install torch 2 for this Python.")
+    if report.returnn:
+        yield Finding("RETURNN", "ok", report.returnn)
+    elif report.returnn_error or report.torch:
+        fix = "Run this in your RETURNN checkout, put that on PYTHONPATH, or `pip install returnn dm-tree h5py psutil`."
+        fix = "Check the job's returnn_root." if evidence.subject.job else fix
+        yield Finding("RETURNN", "fail", _short(report.returnn_error or report.error), fix)
+
+
+def _hook(evidence: Evidence) -> Iterator[Finding]:
+    subject, hooked, stock = evidence.subject, evidence.hooked, evidence.stock
+    is_needed = (stock.error and not hooked.error) or any(stock.files.get(it) for it in hooked.files)
+    status = "fail" if is_needed else "warn"
+    if evidence.is_switched_off:
+        fix = "Unset that variable" + (", and leave `job.returnn_dist_compat` out." if subject.job else ".")
+        yield Finding("hook", "warn", f"is switched off by {settings.MODE}.", fix)
+    elif subject.hooked_root and not os.path.isdir(subject.hooked_root):
+        text = f"the job starts through {subject.hooked_root}, which is gone."
+        yield Finding("hook", "fail", text, "Restart the manager, which writes it again when it submits the job.")
+    elif subject.hooked_root and os.path.isdir(os.path.join(subject.hooked_root, ".hook/returnn_dist_compat")):
+        text = f"the job starts through an older release, in {subject.hooked_root}. This check has used {__version__}."
+        yield Finding("hook", "warn", text, "Restart the manager with this release before the job is submitted again.")
+    elif subject.hooked_root:
+        yield Finding("hook", "ok", f"the job starts through {subject.hooked_root}")
+    elif hooked.start_up_file:
+        yield Finding("hook", "ok", f"{__version__} is on at start-up, through {hooked.start_up_file}")
+    elif stock.imports_us:
+        yield Finding("hook", "ok", f"{__version__} is not on at start-up, but the config imports it")
+    elif subject.job:
+        fix = f"To hook it, {IMPORT}, run `returnn-dist-compat resume` if it has failed, and restart the manager."
+        yield Finding("hook", status, "is not on for this job.", fix)
+    else:
+        yield Finding("hook", status, "is not on at start-up.", WAYS_IN)
+
+
+def _address(evidence: Evidence) -> Iterator[Finding]:
+    binding = network.gloo_binding({**os.environ, **evidence.hooked.environment})  # the config may name an interface
+    text = f"gloo takes {binding.address or 'an address that cannot be looked up'}, as {binding.origin}"
+    if binding.error:
+        status = "fail" if evidence.needs_a_group else "warn"
+        yield Finding("address", status, f"{binding.error}.", "Name one of these, or unset the variable.")
+    elif binding.address and network.is_loopback(binding.address) and evidence.needs_a_group:
+        remedy = "the hook picks an interface, unless you set" if binding.can_be_mended else "change"
+        fix = f"None on one host. On several, {remedy} {network.IFNAME}."
+        yield Finding("address", "warn", f"{text}. Other hosts cannot reach that.", fix)
+    else:
+        yield Finding("address", "ok", text)
+
+
+def _config(evidence: Evidence) -> Iterator[Finding]:
+    subject, report = evidence.subject, evidence.hooked
+    if subject.problem:
+        yield Finding("config", "fail", subject.problem, "Give the path of a RETURNN config, or of a job's folder.")
+    elif subject.job and not (subject.config or subject.checkpoints):
+        yield Finding("config", "warn", "the job has no output/returnn.config.", "Try again once it has written that.")
+    elif subject.config and report.torch and report.returnn and not report.is_loaded:
+        text = f"RETURNN cannot load {subject.config}: {_short(report.error)}"
+        yield Finding("config", "fail", text, _advice(report.error, "Mend the config, or install what it imports."))
+    elif report.is_loaded:
+        try:
+            check_engine(report.engine)
+        except InvalidSetting as error:
+            yield Finding("config", "fail", error.problem, error.advice)
+            return
+        asks = f"torch_distributed = {report.options}" if report.options else "no distributed training"
+        yield Finding("config", "ok", f"asks for {asks}, on the device {report.device or 'that RETURNN picks'}")
+
+
+def _start(evidence: Evidence) -> Iterator[Finding]:
+    hooked, stock = evidence.hooked, evidence.stock
+    if not hooked.is_loaded:
+        return
+    given = f"RETURNN gives torch the backend {stock.backend!r}, and " if stock.calls_init else "RETURNN "
+    if stock.error:
+        yield Finding("stock", "warn", f"{given}fails: {_short(stock.error)}", "See the next line.")
+    else:
+        yield Finding("stock", "ok", f"{given}starts")
+    text = f"RETURNN starts with {hooked.choice}" if hooked.choice else "RETURNN starts"
+    if hooked.error:
+        yield Finding("hooked", "fail", f"RETURNN fails: {_short(hooked.error)}", _advice(hooked.error))
+    elif hooked.is_fallback:
+        yield Finding("hooked", "warn", text, "To train with NCCL, use a host with GPUs and a CUDA build of torch.")
+    elif not evidence.is_switched_off:
+        yield Finding("hooked", "ok", text)
+
+
+def _files(evidence: Evidence) -> Iterator[Finding]:
+    hooked, stock = evidence.hooked.files, evidence.stock.files
+    for path, error in hooked.items():
+        if error:
+            text = _short(error if path in error else f"{path}: {error}")
+            yield Finding("files", "fail", text, _advice(error, "Restore the file, or mend the config that names it."))
+    refused = [path for path, error in hooked.items() if not error and stock.get(path)]
+    fine = [path for path, error in hooked.items() if not error and not stock.get(path)]
+    if refused:
+        yield Finding("files", "ok", f"stock refuses {', '.join(refused)}; with the package, that loads")
+    if fine:
+        yield Finding("files", "ok", f"{', '.join(fine)} can be loaded")
+
+
+def _silent_faults(evidence: Evidence) -> Iterator[Finding]:
+    for text, way_out in evidence.hooked.silent_faults:
+        yield Finding("silent", "warn", text, way_out)
+
+
+def _collectives(evidence: Evidence) -> Iterator[Finding]:
+    hooked = evidence.hooked
+    if not hooked.torch:
+        return
+    # After a failure, try the default: under a launcher, the other ranks are waiting for this one.
+    requested = None if hooked.error else evidence.stock.backend
+    run = functools.partial(processes.run_collective, evidence.subject, hooked.environment, failed=evidence.has_failed)
+    if launchers.place_among_several(os.environ):
+        reports = [run(None, requested=requested, device=hooked.device)]
+    elif hooked.gpus == 1 and hooked.device != "cpu":  # NCCL takes one rank for each GPU
+        reports = [run(2, requested=None, device="cpu"), run(1, requested=requested, device=hooked.device)]
+    else:
+        reports = [run(2, requested=requested, device=hooked.device)]
+    for report in reports:
+        if report.failed_ranks and not evidence.has_failed:
+            yield Finding(
+                "ranks", "fail", f"{report.failed_ranks} other ranks found a fault.", "Read what they printed."
+            )
+        if report.error:
+            status = "fail" if evidence.needs_a_group else "warn"
+            yield Finding("collective", status, _short(report.error), _advice(report.error))
+        else:
+            yield Finding("collective", "ok", str(report.summed))
+        is_on = hooked.start_up_file or evidence.stock.imports_us or evidence.subject.hooked_root
+        if report.mended_address and (evidence.is_switched_off or not is_on):  # we have mended what the job would not
+            yield Finding("address", "fail", "needs the hook to reach the other hosts.", WAYS_IN)
+
+
+def _advice(error: str | None, otherwise: str = "Do as the message says.") -> str:
+    cause = read_log(io.BytesIO(str(error).encode(errors="replace")), known_errors()).cause
+    return cure(cause.error) if cause and cause.error else otherwise
+
+
+def _short(error: str | None) -> str:
+    return textwrap.shorten(str(error), 700)

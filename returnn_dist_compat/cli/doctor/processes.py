@@ -1,0 +1,127 @@
+"""The doctor's children. Each runs child.py, and prints what it learns as it goes, so that a crash loses nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from typing import IO, Mapping, Sequence
+
+from .subject import Subject
+
+_CHILD = os.path.join(os.path.dirname(os.path.abspath(__file__)), "child.py")
+_MARK = "returnn_dist_compat reports: "
+_LIMIT = 600  # seconds; importing torch from a cold network file system takes minutes
+
+
+@dataclasses.dataclass
+class Report:
+    """None stands for "did not get that far"."""
+
+    python: str | None = None
+    start_up_file: str | None = None  # what switches the package on in a new interpreter
+    torch: str | None = None
+    torch_error: str | None = None
+    gpus: int = 0
+    returnn: str | None = None
+    returnn_error: str | None = None
+    # Of the config:
+    is_loaded: bool = False
+    imports_us: bool = False
+    environment: dict[str, str] = dataclasses.field(default_factory=dict)  # what it has changed
+    device: str | None = None
+    engine: str | None = None
+    options: str | None = None  # the repr of torch_distributed
+    # Of the start:
+    calls_init: bool = False
+    backend: str | None = None  # as RETURNN gives it to torch
+    choice: str | None = None  # what we make of that, and why
+    is_fallback: bool = False
+    files: dict[str, str | None] = dataclasses.field(default_factory=dict)  # what the job loads, and why it cannot
+    silent_faults: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # what happens, and the way out
+    # Of the collective:
+    summed: str | None = None
+    failed_ranks: int = 0
+    mended_address: bool = False
+
+    error: str | None = None
+    is_complete: bool = False
+
+
+def send(**facts: object) -> None:
+    """In the child. The config may have printed half a line."""
+    os.write(1, f"\n{_MARK}{json.dumps(facts)}\n".encode())
+
+
+def run_trial(subject: Subject, with_us: bool) -> Report:
+    job = {"task": "trial", "with_us": with_us, "subject": subject._asdict()}
+    return _run(subject, job, [{} if with_us else {"RETURNN_DIST_COMPAT": "0"}])[0]
+
+
+def run_collective(
+    subject: Subject, environment: Mapping[str, str], local_ranks: int | None, **arguments: object
+) -> Report:
+    """On that many new ranks, or else as the rank that the launcher has made of the doctor."""
+    environments = [dict(environment)]
+    if local_ranks:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            shared = {**environment, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+        shared.update(WORLD_SIZE=str(local_ranks), LOCAL_WORLD_SIZE=str(local_ranks))
+        environments = [{**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(local_ranks)]
+    reports = _run(subject, {"task": "collective", "with_us": True, "arguments": arguments}, environments)
+    return next((report for report in reports if report.error), reports[0])
+
+
+def _run(subject: Subject, job: Mapping[str, object], environments: Sequence[Mapping[str, str]]) -> list[Report]:
+    deadline = time.monotonic() + _LIMIT
+    with contextlib.ExitStack() as stack:
+        children = []
+        for environment in environments:
+            output = stack.enter_context(tempfile.TemporaryFile("a+b"))
+            # On the command line as well, for a wrapper that empties the environment.
+            variables = {**subject.environment, **environment}
+            try:
+                child = subprocess.Popen(
+                    [subject.python, "-B", _CHILD, json.dumps({**job, "environment": variables})],
+                    env={**os.environ, **variables, "PYTHONDONTWRITEBYTECODE": "1"},
+                    cwd=subject.working_folder,
+                    stdin=subprocess.PIPE,  # the child ends when this closes, even if we are killed
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                return [Report(error=f"{subject.python} cannot be started: {error.strerror}")]
+            stack.callback(_stop, child)
+            children.append((child, output))
+        return [_wait_for(child, output, deadline) for child, output in children]
+
+
+def _wait_for(child: subprocess.Popen[bytes], output: IO[bytes], deadline: float) -> Report:
+    try:
+        ending = f"its process died with the exit status {child.wait(max(0, deadline - time.monotonic()))}"
+    except subprocess.TimeoutExpired:
+        ending = f"it did not end within {_LIMIT} seconds"
+    output.seek(0)
+    report, last_line = Report(), ""
+    for line in iter(lambda: output.readline(1 << 20).decode(errors="replace"), ""):
+        if line.startswith(_MARK):
+            report = dataclasses.replace(report, **json.JSONDecoder().raw_decode(line[len(_MARK) :])[0])
+        elif line.strip():
+            last_line = line.strip()
+    if not (report.is_complete or report.error):
+        report.error = ending if report.python else f"{ending}: {last_line}"
+    return report
+
+
+def _stop(child: subprocess.Popen[bytes]) -> None:
+    """With all that it has started, such as the engine's manager process."""
+    with contextlib.suppress(OSError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.communicate()

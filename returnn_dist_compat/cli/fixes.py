@@ -1,0 +1,41 @@
+"""`fixes`: what each fix does, and whether it is on."""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple, Sequence
+
+from .. import _FIXES, _FIXES_EVERYWHERE, _FIXES_FOR_TOOLS, _active, is_installed
+from ..core import settings
+from ..fixes import named
+from .wording import hanging
+
+
+class Entry(NamedTuple):
+    name: str
+    summary: str
+    active: bool
+    needed_by: str
+    waits_for: Sequence[str]
+    cures: Sequence[str]
+
+
+def entries() -> list[Entry]:
+    table = {**_FIXES, **_FIXES_FOR_TOOLS, **_FIXES_EVERYWHERE}
+    skipped, found = settings.skipped_fixes(list(table)), []
+    for name, modules in table.items():
+        fix = named(name)
+        is_active = is_installed() and (name in _active or (name in _FIXES_FOR_TOOLS and name not in skipped))
+        symptoms = [symptom for error in fix.cures for symptom in error.symptoms]
+        found.append(Entry(name, fix.summary, is_active, fix.needed_by, modules, symptoms))
+    return sorted(found, key=lambda entry: entry.name != "backend")
+
+
+def run(as_json: bool) -> int:
+    if as_json:
+        print(json.dumps([entry._asdict() for entry in entries()], indent=2))
+        return 0
+    for entry in entries():
+        print(hanging(f"{'on' if entry.active else 'off':4}{entry.name:24}", entry.summary))
+        print(hanging(" " * 28, f"For {entry.needed_by}."))
+    return 0

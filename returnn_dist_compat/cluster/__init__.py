@@ -1,0 +1,1 @@
+"""Launchers, the network, and the check before a group starts. Nothing here imports torch at import."""

@@ -1,0 +1,184 @@
+"""Ranks exchange notes through rank 0, over torch's rendezvous store.
+
+Each step costs a rank a fixed number of messages, so the traffic is linear in the ranks. Notes are JSON.
+Nothing here waits for a peer in the store: it may lack this package, or be dead. So a counter beside each key says
+when it can be read. `compare_set` would do that in one call, but up to torch 2.3 it builds its result without the
+GIL, which crashes Python 3.12, and can crash an older one that has a second thread.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Protocol
+
+# Every version of this package writes `protocol/<rank>`, so that versions that cannot talk need not wait for
+# each other. A change to the other keys, or to the notes, needs a new number.
+PROTOCOL = 2
+STEP_WAIT = 60  # seconds, once every rank is there
+_CLAIM_WAIT = 10  # seconds for the rank that has claimed a step to say how it ends: its very next request
+_ROOT = "returnn_dist_compat"
+_TOKEN = f"{_ROOT}/{PROTOCOL}/token"
+_OPEN, _DONE, _GIVEN_UP = range(3)
+
+
+class Store(Protocol):
+    def set(self, key: str, value: str) -> None: ...
+    def get(self, key: str) -> bytes: ...
+    def add(self, key: str, amount: int) -> int: ...
+
+
+class Replies(NamedTuple):
+    common: object
+    by_rank: Mapping[int, object] = {}  # in place of `common`, for these ranks
+
+
+class Incomplete(Exception):
+    """Not every rank took part in a step. All those that did get this."""
+
+
+class PeerWentOn(Incomplete):
+    """A rank will never take part: it speaks another protocol, or is connecting gloo already."""
+
+
+class Exchange:
+    def __init__(self, store: Store, rank: int, size: int) -> None:
+        self.store, self.rank, self.size = store, rank, size
+        self._step = 0
+        # Store keys outlive a torchrun restart, and its restart count differs between hosts.
+        # So rank 0 draws a token for each exchange, and all other keys lie under it.
+        self._token: str | None = None
+
+    @property
+    def token(self) -> str | None:
+        """Once the first step is complete: a prefix that is new, and the same on all ranks."""
+        return self._token if self._step else None
+
+    def step(self, note: object, decide: Callable[[list[Any]], Replies], patience: float = STEP_WAIT) -> Any:
+        """Rank 0 turns the notes of all ranks into replies. Returns this rank's reply."""
+        if not self._step:
+            self.store.set(f"{_ROOT}/protocol/{self.rank}", str(PROTOCOL))
+        try:
+            reason = self._send_note(note, patience) if self.rank else self._collect_notes(note, decide, patience)
+        finally:
+            # The first to settle a step settles it for all, so no rank acts on a step that another has given up.
+            state = self._settle(_GIVEN_UP)
+        if state != _DONE:
+            raise reason or Incomplete("another rank gave up waiting")
+        reply = self._read(self._key(f"reply/{self.rank}")) or self.store.get(self._key("reply"))
+        self._step += 1
+        return json.loads(reply)
+
+    def first_objection(self, mine: str | None, patience: float = STEP_WAIT) -> str | None:
+        """The objection of the lowest rank that has one."""
+        found: str | None = self.step(mine, lambda all: Replies(next(filter(None, all), None)), patience)
+        return found
+
+    def give_up(self) -> None:
+        """Spare the others the wait for a next step."""
+        with contextlib.suppress(Exception):
+            self._settle(_GIVEN_UP)
+
+    def leave_together(self) -> None:
+        """Wait until all ranks are here. The first rank to exit may take the store, or its neighbours, with it."""
+        with contextlib.suppress(RuntimeError):
+            self.store.add(self._key("leaving"), 1)
+            for _ in self._polls(5):
+                if self.store.add(self._key("leaving"), 0) >= self.size:
+                    break
+        if not self.rank:
+            time.sleep(2 * self._longest_nap())
+
+    def _collect_notes(
+        self, note: object, decide: Callable[[list[Any]], Replies], patience: float
+    ) -> Incomplete | None:
+        if not self._step:
+            self._token = os.urandom(8).hex()
+            self._post(_TOKEN, self._token)
+        notes = [note]
+        for _ in self._polls(patience):
+            while len(notes) < self.size and (text := self._read(self._key(f"note/{len(notes)}"))):
+                notes.append(json.loads(text))
+            if len(notes) == self.size:
+                replies = decide(notes)
+                self.store.set(self._key("reply"), json.dumps(replies.common))
+                for rank, reply in replies.by_rank.items():
+                    self._post(self._key(f"reply/{rank}"), json.dumps(reply))
+                self._settle(_DONE)
+                return None
+            if self._went_on(len(notes)):
+                return PeerWentOn(f"rank {len(notes)} did not take part")
+            if self._state():
+                break
+        return Incomplete(f"rank {len(notes)} did not take part")
+
+    def _send_note(self, note: object, patience: float) -> Incomplete | None:
+        if self._step:
+            self._post(self._key(f"note/{self.rank}"), json.dumps(note))
+        seen, too_late_at = 0, float("inf")
+        for _ in self._polls(patience):
+            latest = seen if self._step else self.store.add(f"{_TOKEN}/posted", 0)
+            if self._token and self._state():
+                return None
+            if latest != seen:
+                seen, token = latest, self.store.get(_TOKEN).decode(errors="replace")
+                if token == self._token:  # we had read it before its counter rose
+                    continue
+                self._token = token
+                # A step that was settled before we came belongs to an earlier attempt, perhaps one with fewer ranks.
+                # If it was given up, it may also be this attempt's, and then no other will come.
+                settled = self._state()
+                too_late_at = time.monotonic() + (STEP_WAIT if settled == _GIVEN_UP else float("inf"))
+                if settled:
+                    self._token = None
+                else:
+                    self._post(self._key(f"note/{self.rank}"), json.dumps(note))
+            elif not self._token and self._went_on(0):
+                return PeerWentOn("rank 0 did not take part")
+            elif time.monotonic() > too_late_at:
+                break
+        return Incomplete("not all ranks took part in time")
+
+    def _went_on(self, rank: int) -> bool:
+        if self._step:
+            return False
+        if self.store.add(f"{_ROOT}/protocol/{rank}", 0) not in (0, PROTOCOL):
+            return True
+        # gloo's first key. A torch that renames it, or has no `check` (up to 2.2), only makes us wait for longer.
+        return hasattr(self.store, "check") and bool(self.store.check([f"0//cpu//0/{rank}"]))
+
+    def _state(self) -> int:
+        return self.store.add(self._key("state"), 0)
+
+    def _settle(self, wanted: int) -> int:
+        if not self._token:
+            return _GIVEN_UP
+        for _ in self._polls(_CLAIM_WAIT):
+            if state := self._state():
+                return state
+            if self.store.add(self._key("claims"), 1) == 1:
+                return self.store.add(self._key("state"), wanted)
+        return _GIVEN_UP  # the rank that claimed the step has died
+
+    def _post(self, key: str, text: str) -> None:
+        self.store.set(key, text)
+        self.store.add(f"{key}/posted", 1)
+
+    def _read(self, key: str) -> str | None:
+        return self.store.get(key).decode(errors="replace") if self.store.add(f"{key}/posted", 0) else None
+
+    def _key(self, name: str) -> str:
+        return f"{_ROOT}/{PROTOCOL}/{self._token}/{self._step}/{name}"
+
+    def _longest_nap(self) -> float:
+        return max(0.02, self.size / 4000)  # so that waiting ranks send the store a bounded number of requests
+
+    def _polls(self, seconds: float) -> Iterator[None]:
+        deadline, nap = time.monotonic() + seconds, self._longest_nap() / (16 if self.size < 100 else 1)
+        yield
+        while time.monotonic() < deadline:
+            time.sleep(nap)
+            nap = min(1.5 * nap, self._longest_nap())
+            yield

@@ -1,0 +1,216 @@
+"""Ranks that no torchrun has started find rank 0, and the port of its store.
+
+No port is safe to pick blindly, since jobs share nodes. So the job's name gives a few ports. Rank 0 listens on the
+first that is free, and greets each caller with a digest of that name. The others try the ports until they hear their
+own job's. Once all have answered, rank 0 starts torch's store on a port that the system picks, and tells them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import socket
+import subprocess
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import Iterator, NamedTuple
+
+from ..core import settings
+from ..core.report import warn
+from . import network
+from .check import ClusterError
+from .launchers import Place
+
+PATIENCE = 45  # seconds, so that with Python's start a failure comes within a minute
+_PORTS = range(20000, 29400)  # below torchrun's own, and below those that Linux gives to outgoing connections
+_TRIES = 8
+_REPLY_WAIT = 1  # seconds for a connection, or for one line
+
+_stores: list[object] = []  # torch's `env://` finds a server of the same process by its port, for as long as it lives
+
+
+class Master(NamedTuple):
+    address: str
+    port: int
+    own_address: str  # this host's, as the others can reach it
+
+
+def meet(place: Place, host: str | None = None, port: int | None = None, patience: float = PATIENCE) -> Master:
+    """Every rank calls this. `host` and `port` are the user's, if any."""
+    if not (place.meeting_point.job or port):
+        raise ClusterError(
+            f"The ranks cannot find each other: {place.launcher} does not say which job this is. "
+            "Set MASTER_ADDR and MASTER_PORT."
+        )
+    search = _Search(place, host, port, patience)
+    return search.call_rank_0() if place.rank else search.greet_the_others()
+
+
+class _Search:
+    def __init__(self, place: Place, host: str | None, port: int | None, patience: float) -> None:
+        self._place, self._host, self._port, self._patience = place, host, port, patience
+        digest = hashlib.sha256(os.fsencode(f"{place.meeting_point.job}/{place.size}")).hexdigest()
+        self._greeting = f"returnn_dist_compat {digest[:32]}"
+        self._ports = [port] if port else [_PORTS[int(digest[8 * n :][:8], 16) % len(_PORTS)] for n in range(_TRIES)]
+        self._is_local = place.size == place.local_size and not host
+        self._needs_note = place.meeting_point.is_a_guess and not (self._is_local or host)
+        # Where mpirun does not say which host has rank 0, rank 0 leaves its addresses in the shared home folder.
+        self._note = Path(os.path.expanduser("~"), ".cache", "returnn_dist_compat", digest[:32])
+        self._start, self._warned = time.monotonic(), False
+
+    def greet_the_others(self) -> Master:
+        callers: dict[int, socket.socket] = {}
+        with contextlib.ExitStack() as stack:
+            with self._listen() as listener, self._leaving_a_note():
+                where = f"{socket.gethostname()}, port {listener.getsockname()[1]}"
+                while len(callers) < self._place.size - 1:
+                    with contextlib.suppress(OSError, ValueError):
+                        connection = stack.enter_context(listener.accept()[0])
+                        connection.settimeout(_REPLY_WAIT)
+                        _send(connection, self._greeting)
+                        rank = _receive(connection)
+                        if isinstance(rank, int) and 0 < rank < self._place.size:
+                            callers[rank] = connection
+                    missing = [str(rank) for rank in range(1, self._place.size) if rank not in callers]
+                    problem = missing and self._overdue(
+                        f"rank 0 has waited on {where}, and these ranks have not called: {', '.join(missing[:16])}"
+                    )
+                    if problem:
+                        _tell(callers, problem)
+                        raise ClusterError(problem)
+            reached_at = [_address(connection.getsockname()) for connection in callers.values()]
+            address = next((it for it in reached_at if not network.is_loopback(it)), "127.0.0.1")
+            port = _start_store(self._port or 0)
+            _tell(callers, port)
+        return Master(address, port, address)
+
+    def call_rank_0(self) -> Master:
+        failures: dict[str, str] = {}
+        hosts = [self._host] if self._host else ["127.0.0.1"] if self._is_local else self._named_hosts()
+        while True:
+            for host in dict.fromkeys([*self._noted_hosts(), *hosts]):
+                for port in self._ports:
+                    try:
+                        return self._call(host, port)
+                    except (OSError, ValueError) as error:
+                        failures[host] = getattr(error, "strerror", None) or str(error)
+                    self._raise_if_overdue(failures)
+            self._raise_if_overdue(failures)
+            time.sleep(min(0.02 + (time.monotonic() - self._start) / 20, 1))
+
+    def _call(self, host: str, port: int) -> Master:
+        with socket.create_connection((host, port), _REPLY_WAIT) as connection:
+            if _receive(connection) != self._greeting:
+                raise ValueError("another program answers")
+            _send(connection, self._place.rank)
+            connection.settimeout(self._patience + 10)
+            reply = _receive(connection)
+            if not isinstance(reply, int):
+                raise ClusterError(reply)
+            return Master(_address(connection.getpeername()), reply, _address(connection.getsockname()))
+
+    def _raise_if_overdue(self, failures: dict[str, str]) -> None:
+        places = [f"on {host} ({why})" for host, why in failures.items()] + [f"in {self._note}"] * self._needs_note
+        ports = ", ".join(map(str, self._ports))
+        problem = self._overdue(f"rank {self._place.rank} has looked for rank 0 {', '.join(places)}, at ports {ports}")
+        if problem:
+            raise ClusterError(problem)
+
+    def _overdue(self, what: str) -> str | None:
+        """The error, once our patience is over. Someone who has more of it still hears within a minute."""
+        waited = time.monotonic() - self._start
+        text = (
+            f"The ranks cannot find each other: for {waited:.0f} s, {what}. Check the firewall between the hosts, or "
+            f"set MASTER_ADDR and MASTER_PORT. If ranks are just slow to start, set {settings.TIMEOUT}."
+        )
+        if waited > self._patience:
+            return text
+        if waited > PATIENCE and not self._warned:
+            self._warned = True
+            warn(f"still waiting. {text}")
+        return None
+
+    def _listen(self) -> socket.socket:
+        both = not self._is_local and socket.has_dualstack_ipv6()
+        for port in self._ports:
+            with contextlib.suppress(OSError):
+                listener = socket.create_server(
+                    ("127.0.0.1" if self._is_local else "", port),
+                    family=socket.AF_INET6 if both else socket.AF_INET,
+                    backlog=self._place.size + 16,
+                    dualstack_ipv6=both,
+                )
+                listener.settimeout(_REPLY_WAIT)
+                return listener
+        raise ClusterError(
+            f"The ranks cannot find each other: on {socket.gethostname()}, rank 0 cannot listen on any of the ports "
+            f"{', '.join(map(str, self._ports))}. Set MASTER_PORT to a free one."
+        )
+
+    @contextlib.contextmanager
+    def _leaving_a_note(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self._needs_note:
+                addresses = [it for found in (network.interfaces() or {}).values() for it in found]
+                usable = [it for it in addresses if "%" not in it and not network.is_loopback(it)]
+                with contextlib.suppress(OSError):  # the others still try the host of mpirun
+                    self._note.parent.mkdir(parents=True, exist_ok=True)
+                    self._note.write_text(json.dumps([socket.gethostname(), *usable]), "ascii")
+                    stack.callback(self._note.unlink, missing_ok=True)
+            yield
+
+    def _noted_hosts(self) -> list[str]:
+        with contextlib.suppress(OSError, ValueError):
+            # Over NFS, a listing is fresher than a remembered "no such file".
+            if self._needs_note and self._note.name in os.listdir(self._note.parent):
+                return list(json.loads(self._note.read_text("ascii")))
+        return []
+
+    def _named_hosts(self) -> list[str]:
+        hosts = self._place.meeting_point.hosts
+        return [_address_from_slurm(host) if self._place.launcher == "srun" else host for host in hosts]
+
+
+def _address_from_slurm(node: str) -> str:
+    """Slurm's name for a node need not be one that resolves. A container may lack `scontrol`."""
+    with contextlib.suppress(OSError, UnicodeError):
+        socket.getaddrinfo(node, None)
+        return node
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        shown = subprocess.run(["scontrol", "show", "node", node], capture_output=True, text=True, timeout=10).stdout
+        return next(iter(re.findall(r"NodeAddr=(\S+)", shown)), node)
+    return node
+
+
+def _start_store(port: int) -> int:
+    import torch.distributed as dist
+
+    store = dist.TCPStore(
+        "127.0.0.1", port, is_master=True, timeout=timedelta(seconds=60), wait_for_workers=False, multi_tenant=True
+    )
+    _stores.append(store)
+    return int(store.port)
+
+
+def _address(socket_address: tuple[str, ...]) -> str:
+    return re.sub(r"^::ffff:(?=\d+\.)", "", socket_address[0])
+
+
+def _tell(callers: dict[int, socket.socket], reply: int | str) -> None:
+    for connection in callers.values():
+        with contextlib.suppress(OSError):
+            _send(connection, reply)
+
+
+def _send(connection: socket.socket, value: int | str) -> None:
+    connection.sendall(json.dumps(value).encode() + b"\n")
+
+
+def _receive(connection: socket.socket) -> object:
+    """Each side sends one line and then waits, so the buffer loses nothing."""
+    with connection.makefile("rb") as stream:
+        return json.loads(stream.readline(4096))

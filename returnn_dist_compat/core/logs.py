@@ -1,0 +1,115 @@
+"""Find the first real cause in a log of any size. It reads a few megabytes at a time."""
+
+from __future__ import annotations
+
+import re
+from typing import IO, Iterator, NamedTuple, Sequence
+
+from .errors import KnownError
+from .report import PREFIX
+
+_CHUNK = 4 << 20
+_CONTEXT = 256 << 10  # bytes before an error in which to look for its frames; RETURNN prints every local variable
+_LONGEST_LINE = 2000  # bytes of a line that are shown
+_NEW_ATTEMPT = b"Start Job: "  # Sisyphus appends each attempt to the same log
+_COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]")
+_FRAME = re.compile(rb'File "([^"\n]{1,1000})", line \d')
+# An exception's last line, after what torchrun, srun and mpirun put in front.
+_EXCEPTION = re.compile(r"(\s*(\[[^\]]*\](<\w+>)?:?|\d+:))*\s*[\w.]*(Error|Exception)(:|\s*$)")
+_OUR_TRACE = re.compile(re.escape(PREFIX.encode()) + rb"|/dist_compat/[0-9a-f]{12}/")
+
+
+class Cause(NamedTuple):
+    error: KnownError | None  # None for an exception that is not in the table
+    line: str
+    line_number: int
+
+
+class Reading(NamedTuple):
+    """Of the last attempt in a log."""
+
+    cause: Cause | None
+    ran_with_us: bool
+    worker_has_ended: bool
+
+
+class _Attempt:
+    def __init__(self, errors: Sequence[KnownError]) -> None:
+        self.errors = errors
+        self.found: dict[KnownError | None, Cause] = {}
+        self.unseen = {error.beside for error in errors if error.beside}
+        self.ran_with_us = self.worker_has_ended = False
+
+    def search(self, text: bytes, start: int, lines_before: int) -> None:
+        """`text[:start]` has been searched before, but for a symptom that its end has cut."""
+        fresh = max(0, start - 200)
+        self.unseen = {pattern for pattern in self.unseen if not re.compile(pattern.encode()).search(text, fresh)}
+        self.ran_with_us |= text.find(b"dist_compat", fresh) >= 0 and bool(_OUR_TRACE.search(text, fresh))
+        self.worker_has_ended |= text.find(b"Max resources: ", fresh) >= 0
+        if any(error and not (error.is_echo or error.beside) for error in self.found):
+            return  # nothing later can come first
+
+        def note(error: KnownError | None, position: int) -> None:
+            number = lines_before + text.count(b"\n", start, max(start, position)) + 1
+            if error not in self.found or number < self.found[error].line_number:
+                self.found[error] = Cause(error, _line_at(text, position), number)
+
+        for error in [error for error in self.errors if error not in self.found]:
+            for symptom in error.symptoms:
+                for position in _positions(text, symptom.encode(), fresh):
+                    if f"{PREFIX}warning" not in _line_at(text, position) and _is_raised_in(error, text, position):
+                        note(error, position)
+                        break
+        echoes = [symptom for error in self.errors if error.is_echo for symptom in error.symptoms]
+        for word in (b"Error", b"Exception") if None not in self.found else ():
+            for position in _positions(text, word, fresh):
+                line = _line_at(text, position)
+                if _EXCEPTION.match(line) and not any(echo in line for echo in echoes):
+                    note(None, position)
+                    break
+
+    def cause(self) -> Cause | None:
+        def rank(cause: Cause) -> tuple[int, int, int]:
+            if cause.error is None:
+                return 1, cause.line_number, 0
+            return 2 * cause.error.is_echo, cause.line_number, self.errors.index(cause.error)
+
+        causes = [it for it in self.found.values() if not (it.error and it.error.beside in self.unseen)]
+        return min(causes, key=rank, default=None)
+
+
+def read_log(file: IO[bytes], errors: Sequence[KnownError]) -> Reading:
+    """A known error comes before an unknown exception, and that before the echoes of the other ranks."""
+    attempt, context, lines = _Attempt(errors), b"", 0
+    while chunk := file.read(_CHUNK) + file.readline(_CONTEXT):
+        if b"\x1b" in chunk:
+            chunk = _COLOUR.sub(b"", chunk)
+        earlier, marker, latest = chunk.rpartition(_NEW_ATTEMPT)
+        if marker:
+            attempt, context, lines = _Attempt(errors), b"", lines + earlier.count(b"\n")
+        text = context + latest
+        attempt.search(text, len(context), lines)
+        context, lines = text[-_CONTEXT:], lines + latest.count(b"\n")
+    return Reading(attempt.cause(), attempt.ran_with_us, attempt.worker_has_ended)
+
+
+def _positions(text: bytes, word: bytes, start: int) -> Iterator[int]:
+    """The first few thousand, so that a log of nothing else takes no longer than any other."""
+    for _ in range(2000):
+        start = text.find(word, start) + 1
+        if not start:
+            return
+        yield start - 1
+
+
+def _line_at(text: bytes, position: int) -> str:
+    before = text[max(0, position - _LONGEST_LINE // 2) : position].rpartition(b"\n")[2].rpartition(b"\r")[2]
+    after = text[position : position + _LONGEST_LINE // 2].partition(b"\n")[0]
+    return (before + after).decode(errors="replace").strip()
+
+
+def _is_raised_in(error: KnownError, text: bytes, position: int) -> bool:
+    if error.raised_in is None:
+        return True
+    files = _FRAME.findall(text, max(0, position - _CONTEXT), position)[-2:]
+    return bool(re.search(error.raised_in, b"\n".join(files).decode(errors="replace")))

@@ -1,1 +1,0 @@
-"""One file for each library that is hooked. Each is imported only once that library is."""
