@@ -9,7 +9,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from support import PROGRAMS, RELEASES, ROOT, STOCK, passed, python, ranks, release, run
+from support import RELEASES, ROOT, STOCK, passed, python, ranks, release, run
 from support.training import EARLY_DDP, NO_WORKERS, dev_error, rnn, write_config
 
 PAGE = ROOT / "docs/compatibility.md"
@@ -18,7 +18,7 @@ HOSTS = {"gpu": "GPU (stand-in)", "cpu": "CPU"}
 
 def cells(releases, env):
     folders = [release(it) if it in RELEASES else "" for it in releases]
-    output = passed(run(python(PROGRAMS / "matrix_cells.py", *folders), env, timeout=3600)).output
+    output = passed(run(python(Path(__file__).with_name("matrix_cells.py"), *folders), env, timeout=3600)).output
     return json.loads(output.rpartition("CELLS")[2].splitlines()[0])
 
 

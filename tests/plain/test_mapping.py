@@ -5,13 +5,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support import COMBINED
 
-from returnn_dist_compat.backend import BUILT_IN, Fallback, Host, check_engine, choose, parse
+from returnn_dist_compat.core.mapping import BUILT_IN, Fallback, Host, check_engine, choose, parse
 
 PLUG_INS = {"acme": ["cuda"], "both": ["cpu", "cuda"], "hccl": ["npu"]}
 
 
-def host(gpu=True, nccl=True, **more):
-    return Host(lambda: gpu, nccl, plug_ins=PLUG_INS, **more)
+def host(gpu=True, nccl=True, accelerator=None, **more):
+    return Host(lambda: gpu, nccl, plug_ins=PLUG_INS, other_accelerator=lambda: accelerator, **more)
 
 
 NOTHING = [None, "", "  ", "undefined"]
@@ -35,9 +35,9 @@ def test_without_nccl_it_is_bare_gloo_and_a_request_for_nccl_is_warned(requested
 
 @pytest.mark.parametrize("requested", NOTHING + NCCL + GLOO)
 @pytest.mark.parametrize("device", ["cpu", " CPU ", "cpu:0"])
-def test_the_cpu_device_gets_gloo_without_a_warning_or_a_look_at_the_gpu(requested, device):
+def test_the_cpu_device_gets_gloo_without_a_look_at_the_gpu_and_a_request_for_nccl_is_warned(requested, device):
     choice = choose(requested, Host(lambda: pytest.fail("started the CUDA driver"), True), device)
-    assert (choice.backend, isinstance(choice, Fallback)) == ("gloo", False)
+    assert (choice.backend, isinstance(choice, Fallback)) == ("gloo", requested in NCCL)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,8 @@ import returnn_group
 
 if __name__ == "__main__":
     time.sleep(float(os.environ.get("LATE", 0)))
+    if os.environ["RANK"] == "0" and os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0":
+        time.sleep(float(os.environ.get("LATE_ON_RESTART", 0)))
     print(f"arrived at {time.time()}")  # the benchmark reads this
     options = {"timeout_sec": int(os.environ.get("TIMEOUT", 1800))}
     if "BACKEND" in os.environ:
@@ -15,5 +17,6 @@ if __name__ == "__main__":
     returnn_group.check_collectives()
     print("connected")
     if os.environ.get("CRASH_ONCE") and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+        time.sleep(0.5)  # for the peer to get here too
         os._exit(3)
     returnn_group.finish()

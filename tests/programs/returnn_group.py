@@ -1,4 +1,7 @@
-"""Start RETURNN's own group, and check the values of CPU collectives. Arguments: "gpu" or "cpu", and the options."""
+"""Start RETURNN's own group, and check the values of CPU collectives.
+
+Arguments: "gpu", "cpu" or "lost", the options, and more of the config.
+"""
 
 import contextlib
 import copy
@@ -16,6 +19,8 @@ def start(host, options, **more):
     config = Config()
     config.typed_dict.update({"backend": "torch", "torch_distributed": options, **more})
     before = copy.deepcopy((config.typed_dict, config.dict))
+    if host == "lost":  # a build with NCCL, whose GPUs have failed
+        stand_in.install()
     with stand_in.gpu_host() if host == "gpu" else contextlib.nullcontext():
         context = get_ctx(config)
     assert (config.typed_dict, config.dict) == before and config.typed_dict["torch_distributed"] is options

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -22,6 +23,8 @@ ALL = {"RETURNN_DIST_COMPAT": "all"}
 COMBINED = "cpu:gloo,cuda:nccl"
 NO_CPU_BACKEND = "No backend type associated with device type cpu"
 NO_NCCL = re.compile("have NCCL built in|only supported with GPUs|nccl2 requires")  # by the build of torch
+
+_NOT_INHERITED = ("RETURNN_DIST", "SLURM_", "OMPI_", "PMI")
 
 # torch's store asks DNS for the name of ::ffff:127.0.0.1. This keeps the query off the network, and spares its wait.
 os.environ["RES_OPTIONS"] = "attempts:0"
@@ -43,10 +46,18 @@ def release(version):
     return folder
 
 
+def checkout_of(variable):
+    """The checkout that a variable such as SISYPHUS_ROOT names, or None."""
+    return Path(os.environ[variable]).resolve() if os.environ.get(variable) else None
+
+
 def environment(env=None, returnn=None):
-    """A CPU host with none of our variables, whatever runs the tests. A value of None removes a variable."""
-    base = {name: value for name, value in os.environ.items() if not name.startswith(("RETURNN_DIST", "SLURM_"))}
-    path = [PROGRAMS, *([release(returnn)] if returnn else [])]
+    """A CPU host with none of our variables, whatever runs the tests. A value of None removes a variable.
+
+    `returnn` is the version of a release, or the path of a checkout.
+    """
+    base = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+    path = [PROGRAMS, *([returnn if isinstance(returnn, Path) else release(returnn)] if returnn else [])]
     base.update(PYTHONPATH=os.pathsep.join(map(str, path)), OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
     return {
         name: str(value)
@@ -146,3 +157,11 @@ def torch_version():
     from importlib.metadata import version
 
     return tuple(map(int, version("torch").split(".")[:2]))
+
+
+def find_python(version):
+    """An interpreter of that version, on the PATH or from pyenv, or None."""
+    found = [shutil.which(f"python{version}"), *Path.home().glob(f".pyenv/versions/{version}.*/bin/python")]
+    return next(
+        (str(it) for it in found if it and not subprocess.run([it, "-V"], capture_output=True).returncode), None
+    )

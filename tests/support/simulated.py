@@ -7,17 +7,20 @@ from unittest import mock
 
 import torch.distributed as dist
 
-from returnn_dist_compat import network, preflight
-from returnn_dist_compat.backend import Choice
+from returnn_dist_compat.cluster import check as real_check
+from returnn_dist_compat.cluster import network, verdicts
+from returnn_dist_compat.cluster.exchange import Exchange
+from returnn_dist_compat.core.mapping import Choice
 
 _me = threading.local()
 
 
 class Counting:
-    """Counts the requests that move a step on, with their bytes, and apart from them the polls that find nothing."""
+    """Counts the requests that move a step on, with their bytes, and apart from them the polls that find no change."""
 
     def __init__(self, store):
         self.store, self.requests, self.bytes, self.polls = store, 0, 0, 0
+        self.counters = {}
 
     def __getattr__(self, name):
         assert name != "compare_set", "it crashes up to torch 2.3"
@@ -25,7 +28,10 @@ class Counting:
 
         def call(*arguments):
             result = method(*arguments)
-            if name in ("add", "check") and not result:
+            is_unchanged = name == "add" and result == self.counters.get(arguments[0], 0)
+            if name == "add":
+                self.counters[arguments[0]] = result
+            if is_unchanged or (name == "check" and not result):
                 self.polls += 1
             else:
                 self.requests += 1
@@ -40,7 +46,7 @@ def clients(size):
     return [Counting(server), *(Counting(dist.TCPStore("127.0.0.1", server.port)) for _ in range(size - 1))]
 
 
-def in_threads(function, size):
+def in_threads(function, size, catch=Exception):
     """What `function(rank)` returns or raises on each rank."""
     start = threading.Barrier(size)
 
@@ -49,14 +55,20 @@ def in_threads(function, size):
         start.wait()
         try:
             return function(rank)
-        except Exception as error:
+        except catch as error:
             return error
 
     with ThreadPoolExecutor(size) as pool:
         return list(pool.map(one, range(size)))
 
 
-def check(stores, per_host, backend=lambda rank: "gloo", seconds=1800):
+def check_as(stores, rank, backend="gloo", seconds=1800):
+    """The outcome on one rank, and the token that the group would connect under."""
+    exchange = Exchange(stores[rank], rank, len(stores))
+    return real_check.check(exchange, Choice(backend, "why"), timedelta(seconds=seconds)), exchange.token
+
+
+def check(stores, per_host, backend=lambda rank: "gloo"):
     """Each host is an address in 127.0.0.0/8, which the check is told is no loopback."""
 
     def host():
@@ -65,11 +77,7 @@ def check(stores, per_host, backend=lambda rank: "gloo", seconds=1800):
     def binding():
         return network.Binding(f"127.1.{host() // 250}.{host() % 250 + 1}", "simulated")
 
-    def one(rank):
-        return preflight.check(
-            stores[rank], rank, len(stores), Choice(backend(rank), "why"), timedelta(seconds=seconds)
-        )
-
     pretence = {"identity": lambda: str(host()), "gloo_binding": binding, "is_loopback": lambda address: False}
-    with mock.patch.multiple(network, **pretence), mock.patch("socket.gethostname", lambda: f"node{host()}"):
-        return in_threads(one, len(stores))
+    with mock.patch.multiple(network, **pretence), mock.patch.object(verdicts, "is_loopback", network.is_loopback):
+        with mock.patch("socket.gethostname", lambda: f"node{host()}"):
+            return in_threads(lambda rank: check_as(stores, rank, backend(rank)), len(stores))

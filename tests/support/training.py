@@ -1,6 +1,7 @@
 """Real RETURNN trainings, and what they leave behind."""
 
 import collections
+import shutil
 import textwrap
 
 from . import CONFIGS, PROGRAMS, python
@@ -25,9 +26,11 @@ def rnn(config, *arguments, stand_in=False):
 
 
 def checkout(folder, release):
-    """A RETURNN root as git has it: the package of a real release, a script beside it, and other tools."""
+    """A RETURNN root as git has it: the package of a real release, a script beside it, and STAND-IN tools."""
     (folder / "tools").mkdir(parents=True)
     (folder / "tools/dump.py").write_text("print('a tool of RETURNN')\n")
+    for tool in (PROGRAMS / "stand_in_tools").glob("*.py"):
+        shutil.copy(tool, folder / "tools")
     (folder / "returnn").symlink_to(release / "returnn")
     (folder / "rnn.py").write_text("from returnn.__main__ import main\n\nif __name__ == '__main__':\n    main()\n")
     return folder

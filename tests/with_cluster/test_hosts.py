@@ -1,9 +1,10 @@
 """Jobs across two real hosts, with and without the package."""
 
+import signal
 import time
 
 import pytest
-from support import ALL, NEW, OLD, PROGRAMS, STOCK, failed, passed, python, ranks, torch_version
+from support import ALL, NEW, PROGRAMS, STOCK, failed, passed, python, torch_version
 from support.cluster import IPV4, IPV6
 from support.training import NO_WORKERS, dev_error, write_config
 
@@ -26,7 +27,12 @@ def hangs_on_stock(cluster):
         since.extend([time.monotonic()] * all("arrived" in output for output in outputs))
         return since and since[-1] - since[0] > 8
 
-    return [result.code for result in cluster.ranks(python(RANK), STOCK, NEW, until=long_enough)] != [0, 0]
+    results = cluster.ranks(python(RANK), STOCK, NEW, until=long_enough)
+    if [result.code for result in results] == [0, 0]:
+        return False
+    for code, output in results:  # each was still waiting when we killed it, and had not crashed
+        assert code == -signal.SIGKILL and "arrived" in output and "Traceback" not in output, output
+    return True
 
 
 def the_same_error(results):
@@ -130,24 +136,32 @@ def test_a_torchrun_restart_finds_the_keys_of_the_first_attempt(cluster):
         assert result.output.count("connected\n") == 2 and not any("warning" in line for line in result.ours)
 
 
-def test_one_host_takes_the_plain_path():
-    code = """
-        import sys, returnn_group
-        returnn_group.start("gpu", {})
-        assert "returnn_dist_compat.preflight" not in sys.modules
-        returnn_group.finish()
-    """
-    passed(ranks(python(code), returnn=OLD))
+def test_a_leftover_loopback_interface_stops_every_rank_by_name(cluster):
+    env = {"GLOO_SOCKET_IFNAME": "lo"}
+    breaks_on_stock(cluster, env, env, text="127.0.0.1" if torch_version() >= (2, 4) else "connectFullMesh failed")
+    error = the_same_error(cluster.ranks(python(RANK), env, NEW))
+    assert "loopback" in error and "on alpha (rank 0), beta (rank 1), GLOO_SOCKET_IFNAME is 'lo'" in error
 
 
-NCCL_ONLY = """
-    import os, stand_in, time, torch.distributed as dist
-    with stand_in.gpu_host():
-        dist.init_process_group("nccl")
-    assert stand_in.cuda_is_on_nccl() and "cpu:gloo" not in str(dist.get_backend_config())
-    time.sleep(1)  # rank 0 holds the store
-    os._exit(0)
-"""
+def test_a_link_local_address_is_tried_with_its_scope(cluster):
+    for host in (0, 1):  # a second cable, whose ends have the same number on both hosts, as gloo needs
+        cluster.ip(host, "link add link eth0 name near0 index 77 type macvlan mode bridge")
+        cluster.ip(host, "link set near0 addrgenmode none")
+        cluster.ip(host, f"address add fe80::{host + 1}/64 nodad dev near0")
+        cluster.ip(host, "link set near0 up")
+    env = {"GLOO_SOCKET_IFNAME": "near0"}
+    assert [len(result.ours) for result in passed(cluster.ranks(python(RANK), env, NEW))] == [1, 1]
+    cluster.ip(1, "link set near0 down")
+    cluster.ip(1, "link delete near0")
+    cluster.ip(1, "link add near0 index 77 type veth peer name nowhere")
+    cluster.ip(1, "link set near0 addrgenmode none")
+    cluster.ip(1, "address add fe80::2/64 nodad dev near0")
+    for name in ("near0", "nowhere"):
+        cluster.ip(1, f"link set {name} up")
+    assert "cannot reach beta (rank 1) at fe80::2%77" in the_same_error(cluster.ranks(python(RANK), env, NEW))
+
+
+NCCL_ONLY = PROGRAMS / "any_program/nccl_only.py"
 
 
 def test_another_program_goes_on_with_nccl_alone_where_gloo_cannot_connect(cluster):
@@ -155,3 +169,8 @@ def test_another_program_goes_on_with_nccl_alone_where_gloo_cannot_connect(clust
     cluster.firewall(1)
     for result in passed(cluster.ranks(python(NCCL_ONLY), ALL)):
         assert "cannot reach" in result.ours[0] and "RETURNN_DIST_COMPAT=0 switches" in result.ours[0]
+
+
+def test_another_program_goes_on_with_nccl_alone_where_gloo_would_listen_on_loopback(cluster):
+    for result in passed(cluster.ranks(python(NCCL_ONLY), {**ALL, "GLOO_SOCKET_IFNAME": "lo"})):
+        assert len(result.ours) == 1 and "would listen on loopback" in result.ours[0]

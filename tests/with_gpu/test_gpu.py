@@ -1,74 +1,87 @@
-"""Real NCCL, with one rank for each GPU: `make test ARGS="-m gpu"`."""
+"""torch's real ProcessGroupNCCL, with one rank for each GPU: on real GPUs (`-m gpu`), and on the stub (`-m stub`).
 
-import os
+On real GPUs they need nothing but this clone and an installed RETURNN, so they run on a node without a package index.
+"""
+
+import re
 
 import pytest
-import torch
-from support import ALL, COMBINED, CONFIGS, NO_CPU_BACKEND, OLD, STOCK, failed, passed, python, ranks, run, torchrun
-from support.training import dev_error
+from support import (
+    ALL,
+    COMBINED,
+    CONFIGS,
+    NO_CPU_BACKEND,
+    OLD,
+    PROGRAMS,
+    ROOT,
+    STOCK,
+    failed,
+    passed,
+    python,
+    ranks,
+    run,
+    torch_version,
+    torchrun,
+)
+from support.training import NO_WORKERS, dev_error, write_config
 
-pytestmark = pytest.mark.gpu
-REAL = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
-
-SIDE_BY_SIDE = """
-    import os, sys, torch, torch.distributed as dist
-    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    torch.cuda.set_device(rank)
-    exec(sys.argv[1])
-    for group in (dist.group.WORLD, dist.new_group()):
-        values = [torch.tensor([rank + 1.0], device=device) for device in ("cuda", "cpu")]
-        for work in [dist.all_reduce(value, group=group, async_op=True) for value in values]:
-            work.wait()
-        assert [value.item() for value in values] == [size * (size + 1) / 2] * 2
-        assert "nccl" in group._get_backend(torch.device("cuda")).name().lower()
-    print(f"backend={dist.get_backend()}")
-    if dist.get_backend() == "nccl":
-        torch.cuda._sleep(2_000_000_000)  # about a second of work on the GPU
-        dist.barrier()
-        assert torch.cuda.current_stream().query(), "barrier() did not wait for the GPU"
-    dist.destroy_process_group()
-"""
-BY_RETURNN = """
-from returnn.config import Config
-from returnn.torch.distributed import get_ctx
-get_ctx(Config({"backend": "torch", "torch_distributed": {"backend": "nccl"}}))
-"""
-NCCL = "dist.init_process_group('nccl')"
+RETURNN = OLD if (ROOT / ".cache/returnn" / OLD).is_dir() else None  # else the installed one
+# torch 2.0 hands a CPU tensor to NCCL.
+ORIGINAL_ERROR = re.compile(f"{NO_CPU_BACKEND}|Tensors must be CUDA and dense")
 
 
-@pytest.fixture(params=[1, 2], ids=["one GPU", "two GPUs"])
-def size(request):
-    if not torch.cuda.is_available() or torch.cuda.device_count() < request.param:
-        pytest.skip("needs a GPU" if request.param == 1 else "needs two GPUs")
-    return request.param
-
-
-def test_the_original_error_and_then_a_training(size, tmp_path):
-    command = torchrun("-m", "returnn", CONFIGS / "nccl.config", size=size)
-    failed(run(command, {**REAL, **STOCK}, OLD, cwd=tmp_path), NO_CPU_BACKEND)
-    result = passed(run(command, REAL, OLD, cwd=tmp_path))
+def test_the_original_error_and_then_a_training(gpus, tmp_path):
+    size, env = gpus
+    is_stub = "LD_PRELOAD" in env
+    # Without workers, as those of some releases would die first, of the `backend` key.
+    config = write_config(tmp_path, "nccl", NO_WORKERS + (PROGRAMS / "gpu/stub_model.py").read_text() * is_stub)
+    command = torchrun("-m", "returnn", config, size=size)
+    failed(run(command, {**env, **STOCK}, RETURNN, cwd=tmp_path), ORIGINAL_ERROR)
+    result = passed(run(command, env, RETURNN, cwd=tmp_path))
     assert sum(f"uses '{COMBINED}'" in line for line in result.ours) == size
-    assert "Using device: cuda" in result.output and dev_error(tmp_path) < 0.05
+    assert "Using device: cuda" in result.output and (tmp_path / "models/epoch.002.pt").exists()
+    if is_stub:
+        assert result.output.count("DDP has reduced gradients over NCCL") == size
+    else:
+        assert dev_error(tmp_path) < 0.05
 
 
 @pytest.mark.parametrize(
-    "start, env, name",
+    "way, mode, name",
     [
-        (BY_RETURNN, {}, COMBINED),
-        (NCCL, ALL, "nccl"),
-        ("dist.init_process_group('nccl', device_id=torch.device('cuda', rank))", ALL, "nccl"),
-        (f"{NCCL}; import returnn_dist_compat; returnn_dist_compat.ensure_cpu_backend()", {}, "nccl"),
+        ("RETURNN", {}, COMBINED),
+        ("plain", ALL, "nccl"),
+        ("with device_id", ALL, "nccl"),
+        ("ensure_cpu_backend", {}, "nccl"),
     ],
     ids=["RETURNN", "all", "all, with device_id", "ensure_cpu_backend"],
 )
-def test_cpu_and_cuda_collectives_side_by_side(size, start, env, name):
-    failed(ranks(python(SIDE_BY_SIDE, NCCL), {**REAL, **STOCK}, size=size), NO_CPU_BACKEND)
-    for result in passed(ranks(python(SIDE_BY_SIDE, start), {**REAL, **env}, OLD, size=size)):
+def test_cpu_and_cuda_collectives_side_by_side(gpus, way, mode, name):
+    if way == "with device_id" and torch_version() < (2, 3):
+        pytest.skip("this torch has no device_id")
+    size, env = gpus
+    program = PROGRAMS / "gpu/side_by_side.py"
+    if way == "plain":
+        failed(ranks(python(program, way), {**env, **STOCK}, size=size), ORIGINAL_ERROR)
+    for result in passed(ranks(python(program, way), {**env, **mode}, RETURNN, size=size)):
         assert f"backend={name}" in result.output
 
 
-def test_the_doctor(size):
+@pytest.mark.skipif(torch_version() < (2, 6), reason="this torch cannot split a subgroup")
+def test_splits_of_the_world_and_of_subgroups(gpus):
+    size, env = gpus
+    passed(ranks(python(PROGRAMS / "gpu/splits.py"), {**env, **STOCK}, size=size))
+    passed(ranks(python(PROGRAMS / "gpu/splits.py", "cpu"), {**env, **ALL}, size=size))
+
+
+def test_the_doctor(gpus):
+    size, env = gpus
     doctor = ["-m", "returnn_dist_compat", "doctor", CONFIGS / "nccl.config"]
     for command in (python(*doctor), torchrun(*doctor, size=size)):
-        text = " ".join(passed(run(command, REAL, OLD)).output.split())
-        assert NO_CPU_BACKEND in text and f"summed on the CPU and on CUDA over {COMBINED}" in text
+        result = run(command, env, RETURNN)
+        text = " ".join(result.output.split())
+        assert ORIGINAL_ERROR.search(text) and f"RETURNN starts with '{COMBINED}'" in text
+        if "LD_PRELOAD" in env:  # the stub adds nothing up, and the doctor has to notice
+            assert result.code and re.search(r"came out as [12] on CUDA", text)
+        else:
+            assert not result.code and f"summed on the CPU and on CUDA over {COMBINED}" in text

@@ -5,13 +5,15 @@ import enum
 import functools
 import os
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
-from support import OLD, STOCK, failed, passed, python, run, torch_version
+from support import OLD, PROGRAMS, STOCK, failed, passed, python, run, torch_version
 
-from returnn_dist_compat import checkpoints
+from returnn_dist_compat.core import checkpoints
 
 strict = pytest.mark.skipif(torch_version() < (2, 6), reason="this torch loads any file")
 
@@ -124,23 +126,81 @@ def test_the_users_allow_list_counts_and_is_left_as_it_was(reload):
         assert set(torch.serialization.get_safe_globals()) == before
 
 
-RATES = """
-    import numpy as np, returnn.torch.engine
-    from returnn.learning_rate_control import ConstantLearningRate
-    written = ConstantLearningRate(1.0, default_learning_rates=[np.float64(0.5)], filename="rates")
-    # Scores, and what `dynamic_learning_rate` returned, are written with their type.
-    rates = [np.float32(0.25), np.float16(0.125), np.int64(1), np.array(0.5), np.array(0.5, "f"), np.float64("inf")]
-    written.epoch_data[1].error.update({f"score{n}": rate for n, rate in enumerate(rates)})
-    written.save()
-    read = ConstantLearningRate(default_learning_rate=1.0, filename="rates")
-    assert read.get_learning_rate_for_epoch(1) == 0.5 and list(read.epoch_data[1].error.values()) == rates
-"""
+@strict
+@pytest.mark.parametrize("value", [np.array([]), np.zeros((0, 3), "int32"), np.array([], "U3")], ids=repr)
+def test_an_empty_array(reload, value):
+    assert (reload(value).shape, reload(value).dtype) == (value.shape, value.dtype)
+    with pytest.raises(TypeError):  # and that opens no way to allocate
+        reload(Call(bytes, 10**6))
+
+
+@strict
+def test_the_users_own_getattr_wins_over_ours(reload):
+    with torch.serialization.safe_globals([getattr]):
+        for _ in range(20):  # torch keeps them in a set, and ours is a new object each time
+            assert reload(Call(getattr, Rules, "method"), {"check": Rules.static}) is Rules.method
+
+
+_both_are_loading = threading.Barrier(2, timeout=20)
+
+
+def meet():
+    _both_are_loading.wait()
+
+
+@strict
+def test_loads_in_two_threads_keep_their_own_allowance(tmp_path):
+    torch.save([Call(meet), np.float64(1), Call(meet), function], tmp_path / "a.pt")
+    stock = torch._weights_only_unpickler._get_user_allowed_globals
+    with ThreadPoolExecutor(2) as pool:
+        allowed, refused = (
+            pool.submit(checkpoints.load, torch.load, options, tmp_path / "a.pt")
+            for options in ([meet, function], meet)
+        )
+    assert allowed.result()[1:] == [1, None, function] and "it needs test_checkpoints.function" in str(
+        refused.exception()
+    )
+    assert torch._weights_only_unpickler._get_user_allowed_globals is stock
+
+
+DAMAGES = {
+    "empty": lambda data: b"",
+    "cut off": lambda data: data[: len(data) // 2],
+    "zeros": lambda data: bytes(len(data)),
+    "a text": lambda data: b"version https://git-lfs.github.com/spec/v1\n",
+    "a name overwritten": lambda data: data.replace(b"_rebuild_tensor_v2", b"_rebuild_tensXr_v2"),
+    "an instruction overwritten": lambda data: data.replace(b"\x80\x02}", b"\x80\x02\xff"),
+}
+
+
+@strict
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_file_is_called_damaged_and_never_worth_trusting(tmp_path, damage):
+    path = tmp_path / "epoch.001.pt"
+    torch.save({"model": torch.ones(5000)}, path)
+    path.write_bytes(DAMAGES[damage](path.read_bytes()))
+    with pytest.raises(pickle.UnpicklingError, match="epoch.001.pt: the file is damaged") as error:
+        checkpoints.load(torch.load, None, path)
+    assert "trust" not in str(error.value) and error.value.__context__ is None
+
+
+@strict
+def test_a_missing_file_and_a_sound_one_of_the_oldest_format_are_not_called_damaged(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        checkpoints.load(torch.load, None, tmp_path / "gone.pt")
+    torch.save([torch.ones(2), function], tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    with pytest.raises(pickle.UnpicklingError, match="it needs test_checkpoints.function"):
+        checkpoints.load(torch.load, None, tmp_path / "old.pt")
+
+
+RATES = PROGRAMS / "of_returnn/rates_file.py"
 
 
 @pytest.mark.skipif(torch_version() < (2, 6) and np.__version__ < "2", reason="nothing is patched here")
 @pytest.mark.parametrize("version", ["1.20240129.140703", OLD])
 def test_the_learning_rate_file(version):
     failed(run(python(RATES), STOCK, version), "is not defined")
+    passed(run(python(RATES), {"RETURNN_DIST_COMPAT_SKIP": "plain_learning_rates"}, version))
     passed(run(python(RATES), returnn=version))
 
 
@@ -149,7 +209,7 @@ def test_nothing_is_patched_where_nothing_is_needed():
     code = """
         from returnn.torch.engine import Engine, Updater
         from returnn.learning_rate_control import LearningRateControl
-        for method in (Engine._load_model, Updater.load_optimizer, LearningRateControl.load):
+        for method in (Engine._load_model, Updater.load_optimizer, LearningRateControl.save):
             assert not hasattr(method, "__wrapped__")
     """
     passed(run(python(code), returnn=OLD))

@@ -1,9 +1,10 @@
 """Never a wrong number: the gloo that we add gives NCCL's result, or refuses."""
 
+import functools
 import json
 
 import pytest
-from support import ALL, PROGRAMS, STOCK, passed, python, ranks, torch_version
+from support import ALL, COMBINED, PROGRAMS, STOCK, passed, python, ranks, torch_version
 
 
 def survey(backend, env, *layouts):
@@ -40,38 +41,37 @@ def test_every_collective_is_right_or_refused(backend):
 
 
 def test_asynchronous_work_completes_in_order_and_by_itself():
-    code = """
-        import pytest, stand_in, torch, torch.distributed as dist
-        from torch.distributed import ReduceOp, all_reduce
-        with stand_in.gpu_host():
-            dist.init_process_group("nccl")
-        rank = dist.get_rank()
-
-        chained = torch.full((1 << 18,), rank + 1.0)
-        for op in [ReduceOp.SUM] * 5 + [ReduceOp.AVG]:  # NCCL runs these one after the other
-            work = all_reduce(chained, op, async_op=True)
-        dist.barrier() if torch.__version__ >= "2.1" else work.wait()  # 2.0's barrier needs a real GPU
-        assert isinstance(work, torch._C._distributed_c10d.Work) and work.is_completed() and chained.eq(48).all()
-
-        mean, signal = torch.tensor([-3 * rank]), torch.zeros(1)
-        if rank:
-            dist.recv(signal, 0)  # sent only after rank 0's call has returned
-        work = all_reduce(mean, ReduceOp.AVG, async_op=True)
-        if not rank:
-            dist.send(signal, 1)
-        assert work.get_future().wait()[0] is mean and mean.item() == -1 and work.wait()
-
-        dist.group.WORLD.allreduce(direct := torch.tensor([1.0 + rank]), op=ReduceOp.AVG).wait()
-        weight = torch.nn.Parameter(torch.tensor([1.0 + rank]))
-        all_reduce(weight, ReduceOp.AVG)
-        assert direct.item() == weight.item() == 1.5
-        with pytest.raises(ValueError, match="is not 2 shards"):
-            dist.reduce_scatter_tensor(torch.zeros(2), torch.zeros(3))
-        with pytest.raises(RuntimeError, match="AVG|reduce op|ReduceOp"):  # a failure in gloo reaches the caller
-            all_reduce(torch.ones(1), dist._make_nccl_premul_sum(2.0))
-
-        from returnn_dist_compat import collectives
-        assert not any(collectives._running.values())  # no tensor is kept alive
-        dist.destroy_process_group()
-    """
+    code = PROGRAMS / "any_program/asynchronous_work.py"
     passed(ranks(python(code), ALL, timeout=60))
+
+
+def test_a_group_that_had_gloo_anyway_is_right_or_refused_too():
+    outcome = survey(COMBINED, ALL, "strided", "transposed")
+    # From torch 2.8 gloo has an average of its own, which then stands, though it lets halves overflow.
+    assert {name for name in outcome["wrong"] if " AVG float16 " not in name or torch_version() < (2, 8)} == set()
+    assert {name for name in outcome["refused"] if not may_be_refused(name)} == set()
+
+
+@functools.lru_cache
+def digests(backend, *how):
+    command = python(PROGRAMS / "any_program/random_calls.py", backend, *how)
+    results = passed(ranks(command, ALL if how else STOCK, size=3))
+    return [json.loads(result.output.partition("DIGESTS")[2].splitlines()[0]) for result in results]
+
+
+@pytest.mark.parametrize("backend", ["nccl", COMBINED], ids=["gloo added", "gloo asked for"])
+def test_random_sequences_give_the_bits_of_stock_gloo(backend):
+    assert digests(backend, "eager") == digests("gloo") and len(set(digests("gloo")[0])) > 50
+
+
+def test_our_handles_answer_as_torchs_do():
+    passed(ranks(python(PROGRAMS / "any_program/handles.py"), ALL, timeout=60))
+
+
+@pytest.mark.skipif(torch_version() < (2, 3), reason="this torch sends them through the functions of the survey")
+def test_every_form_of_the_functional_collectives():
+    passed(ranks(python(PROGRAMS / "any_program/functional_forms.py"), ALL, timeout=60))
+
+
+def test_issuing_a_call_takes_as_many_steps_with_2000_outstanding_as_with_10():
+    passed(ranks(python(PROGRAMS / "any_program/many_outstanding.py"), ALL, timeout=100))

@@ -1,4 +1,4 @@
-"""The files in a job's folder, and trainings started from them. No Sisyphus is needed."""
+"""The folder that stands in for a job's RETURNN, and trainings started from it. No Sisyphus is needed."""
 
 import os
 import shutil
@@ -6,25 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import NEW, NO_NCCL, PACKAGE, failed, passed, python, release, run, torchrun
+from support import NEW, NO_NCCL, PACKAGE, PROGRAMS, failed, find_python, passed, python, release, run, torchrun
 from support.training import NO_WORKERS, checkout, dev_error, write_config
 
-from returnn_dist_compat import jobfolder
+from returnn_dist_compat.sisyphus import hooked_root
 
 AWKWARD = """it's a "name" $(touch x) \\n ü"""
-REPORT = """
-import multiprocessing, os, sys
-
-def report():
-    hook = sys.modules["returnn_dist_compat"]
-    finders = [it for it in sys.meta_path if "compat" in getattr(it, "__module__", "") and it.__name__ == "_Finder"]
-    backend = os.environ.get("RETURNN_DIST_COMPAT_BACKEND")
-    print(repr((hook.__file__, hook.is_installed(), len(finders), sys.path, backend)))
-
-if __name__ == "__main__":
-    report()
-    multiprocessing.get_context("spawn").Process(target=report).start()
-"""
+REPORT = PROGRAMS / "scripts/report_hook.py"
 
 
 @pytest.fixture
@@ -39,7 +27,7 @@ def job(tmp_path):
 
 
 def prepare(job, root, **environment):
-    return Path(jobfolder.prepare(str(job), str(root), environment))
+    return Path(hooked_root.prepare(str(job), str(root), environment))
 
 
 def listing(folder):
@@ -59,14 +47,15 @@ def test_a_training_runs_from_the_folder_behind_a_wrapper_that_empties_the_envir
 
 @pytest.mark.parametrize("installed", [False, True], ids=["nothing installed", "another copy installed"])
 def test_one_hook_acts_in_a_process_and_its_child_and_nothing_is_shadowed(job, root, bare_python, tmp_path, installed):
-    (root / "rnn.py").write_text(REPORT)
+    (root / "rnn.py").write_text(REPORT.read_text())
     (tmp_path / "sitecustomize.py").write_text("print('the own sitecustomize ran')")
     interpreter, env = sys.executable if installed else bare_python, {"PYTHONPATH": tmp_path}
     stock_path = passed(run([interpreter, "-c", "import sys; print(sys.path[1:])"], env)).output.splitlines()[-1]
 
     folder = prepare(job, root, RETURNN_DIST_COMPAT_BACKEND=AWKWARD)
     lines = passed(run([interpreter, folder / "rnn.py"], env)).output.splitlines()
-    expected = (str(folder / ".hook/returnn_dist_compat/__init__.py"), True, 1, [str(root), *eval(stock_path)], AWKWARD)
+    (package,) = job.glob("dist_compat/package-*/returnn_dist_compat/__init__.py")
+    expected = (str(package), True, 1, [str(root), *eval(stock_path)], AWKWARD)
     assert [eval(line) for line in lines if line.startswith("(")] == [expected, expected]
     assert "the own sitecustomize ran" in lines
 
@@ -82,9 +71,9 @@ def test_the_folder_outlives_the_package_that_wrote_it(job, root, bare_python, t
     (root / "rnn.py").write_text("import returnn.util.basic as it; print(it.BackendEngine.select_engine.__wrapped__)")
     code = """
         import shutil, sys
-        from returnn_dist_compat import jobfolder
+        from returnn_dist_compat.sisyphus import hooked_root
         shutil.rmtree("returnn_dist_compat")  # even under a running manager
-        print(jobfolder.prepare(*sys.argv[1:], {}))
+        print(hooked_root.prepare(*sys.argv[1:], {}))
     """
     folder = passed(run([bare_python, *python(code, job, root)[1:]], cwd=copy.parent)).output.rstrip("\n")
     assert "select_engine" in passed(run([bare_python, f"{folder}/rnn.py"])).output
@@ -116,5 +105,20 @@ def test_a_full_disk_leaves_no_part_behind(job, root, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         prepare(job, root)
     with pytest.raises(OSError, match="No space"):
-        jobfolder.replace_file(str(job / "job.save"), b"new")
+        hooked_root.replace_file(str(job / "job.save"), b"new")
     assert [(path.name, path.read_bytes()) for path in job.rglob("*") if path.is_file()] == [("job.save", b"old")]
+
+
+def test_a_tool_runs_with_the_fixes_and_its_own_folder_on_the_path(job, root, bare_python):
+    (root / "tools/report.py").write_text(REPORT.read_text())
+    lines = passed(run([bare_python, prepare(job, root) / "tools/report.py"])).output.splitlines()
+    assert [(is_on, path[0]) for _, is_on, _, path, _ in map(eval, lines)] == [(True, str(root / "tools"))] * 2
+
+
+@pytest.mark.parametrize("version", ["2.7", "3.6", "3.7"])
+def test_a_python_before_3_8_runs_the_script_as_it_did(job, root, version):
+    interpreter = find_python(version) or pytest.skip(f"needs Python {version}")
+    (root / "rnn.py").write_text("import os, sys; print([sys.argv[1:], sys.path, sorted(os.environ), __name__])")
+    script = prepare(job, root, RETURNN_DIST_COMPAT_BACKEND="gloo") / "rnn.py"
+    stock, ours = (passed(run([interpreter, it, "my.config"])).output for it in (root / "rnn.py", script))
+    assert ours == stock

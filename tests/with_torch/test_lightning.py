@@ -23,38 +23,11 @@ def test_the_same_job_without_nccl():
 
 
 def test_torchmetrics_on_the_cpu_in_training_and_validation():
-    code = """
-        import os, stand_in, torch, torch.distributed as dist, torchmetrics
-        with stand_in.gpu_host():
-            dist.init_process_group("nccl")
-        for validating in (False, True):
-            with torch.inference_mode(validating):
-                metric = torchmetrics.CatMetric(compute_on_cpu=True)
-                metric.update(torch.arange(dist.get_rank() + 2.0))
-                assert metric.compute().tolist() == [0, 1, 0, 1, 2]
-        dist.barrier()
-        os._exit(0)
-    """
+    code = PROGRAMS / "any_program/metric_on_cpu.py"
     failed(ranks(python(code)), NO_CPU_BACKEND)
     passed(ranks(python(code), ALL))
 
 
 def test_the_variable_that_lightning_dropped_is_honoured_below_an_explicit_backend():
-    code = """
-        import returnn_dist_compat, torch
-        from lightning.fabric.strategies import DDPStrategy as Fabric
-        from lightning.pytorch.strategies import DDPStrategy
-
-        def backends():
-            gpus = [torch.device("cuda", 0)]
-            strategies = [kind(parallel_devices=gpus) for kind in (DDPStrategy, Fabric)]
-            strategies.append(DDPStrategy(parallel_devices=gpus, process_group_backend="mpi"))
-            return [strategy._get_process_group_backend() for strategy in strategies]
-
-        stock = backends()
-        returnn_dist_compat.install(everywhere=True)
-        assert stock[0] != "ucc" and backends() == ["ucc", "ucc", "mpi"]
-        returnn_dist_compat.uninstall()
-        assert backends() == stock
-    """
+    code = PROGRAMS / "any_program/lightning_variable.py"
     passed(run(python(code), {"PL_TORCH_DISTRIBUTED_BACKEND": " UCC "}))

@@ -1,6 +1,7 @@
 """RETURNN's own start of the process group, on real torch and real ranks."""
 
 import json
+import re
 
 import pytest
 from support import (
@@ -19,16 +20,20 @@ from support import (
     ranks,
     run,
     torch_version,
+    torchrun,
 )
 
 GROUP = PROGRAMS / "returnn_group.py"
+RANK = PROGRAMS / "host_rank.py"
+# With torch 2.0 a CPU tensor goes to NCCL, which the stand-in cannot refuse: it gives a wrong sum.
+ORIGINAL_ERROR = NO_CPU_BACKEND if torch_version() > (2, 0) else "AssertionError"
 
 
 @pytest.mark.parametrize("options", [{}, {"backend": "nccl"}], ids=["no backend", "nccl"])
 def test_the_original_error_is_gone_and_cuda_stays_on_nccl(options):
     if options or torch_version() >= (2, 6):
         stock = ranks(python(GROUP, "gpu", options), STOCK, OLD)
-        failed(stock, NO_CPU_BACKEND if torch_version() > (2, 0) else "")
+        failed(stock, ORIGINAL_ERROR)
     for rank, result in enumerate(passed(ranks(python(GROUP, "gpu", options), returnn=OLD))):
         assert f"backend={COMBINED} cuda_on_nccl=True" in result.output
         asked = "'nccl'" if options else "no backend"
@@ -51,9 +56,9 @@ def test_the_new_default_runs_on_a_host_without_a_gpu_with_a_warning():
 
 
 @pytest.mark.parametrize("version, env, more", [(RELEASES[0], {}, {"device": "cpu"}), (OLD, {"PT_DEVICE": "cpu"}, {})])
-def test_the_cpu_device_gets_bare_gloo_on_a_gpu_host(version, env, more):
+def test_the_cpu_device_gets_bare_gloo_on_a_gpu_host_with_a_warning(version, env, more):
     result = passed(ranks(python(GROUP, "gpu", {"backend": "nccl"}, more), env, version, size=1))[0]
-    assert "backend=gloo cuda_on_nccl=False" in result.output and "warning" not in result.ours[0]
+    assert "backend=gloo cuda_on_nccl=False" in result.output and "warning" in result.ours[0]
 
 
 def test_the_variable_overrides_even_a_bad_request():
@@ -63,34 +68,12 @@ def test_the_variable_overrides_even_a_bad_request():
 
 
 def test_resolve_backend_gives_the_choice_and_its_reason():
-    code = """
-        import os, pytest, stand_in, torch.distributed as dist
-        from returnn_dist_compat import resolve_backend
-        assert resolve_backend().backend == "gloo"
-        with stand_in.gpu_host():
-            backend, reason = resolve_backend(dist.Backend.NCCL)
-            assert backend == "cpu:gloo,cuda:nccl" and "NCCL serves CUDA" in reason
-            assert resolve_backend("nccl", device="cpu") == ("gloo", 'the device is "cpu"')
-        os.environ["RETURNN_DIST_COMPAT_BACKEND"] = "glo"
-        with pytest.raises(ValueError, match="RETURNN_DIST_COMPAT_BACKEND: 'glo' is no valid"):
-            resolve_backend("nccl")
-    """
+    code = PROGRAMS / "of_returnn/resolve_backend.py"
     assert passed(run(python(code))).ours == []
 
 
 def test_other_arguments_pass_through_and_other_callers_are_untouched():
-    code = """
-        import pytest, returnn_group, stand_in, torch, torch.distributed as dist
-        def torchs():
-            return dist.init_process_group, dist.distributed_c10d._new_process_group_helper, {**vars(dist.ProcessGroup)}
-        stock = torchs()
-        returnn_group.start("gpu", {"backend": "nccl", "timeout_sec": 77})
-        assert dist.group.WORLD._get_backend(torch.device("cpu")).options._timeout.total_seconds() == 77
-        assert stock == torchs()
-        dist.destroy_process_group()
-        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
-        assert dist.get_backend() == "nccl" and "cpu:gloo" not in str(dist.get_backend_config())
-    """
+    code = PROGRAMS / "of_returnn/other_callers.py"
     assert len(passed(ranks(python(code), returnn=NEW, size=1))[0].ours) == 1
 
 
@@ -116,22 +99,11 @@ def test_a_plain_import_in_the_rank_alone_reaches_its_workers(bare_python):
 
 def test_the_workers_of_an_older_returnn_do_not_join_the_group_again():
     older = "1.20250207.143045"
-    failed(ranks(python(WORKER), STOCK, older, size=1))
+    failed(ranks(python(WORKER), STOCK, older, size=1), re.compile("(?i)address already in use|TimeoutError"))
     assert [len(result.ours) for result in passed(ranks(python(WORKER), returnn=older))] == [1, 1]
 
 
-REFUSALS = """
-    import json, os, sys, returnn_group, returnn.torch.distributed as module
-    for options, more, env in json.loads(sys.argv[1]):
-        before, module._is_set_up = dict(os.environ), False
-        for name, value in env.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})
-        try:
-            returnn_group.start("gpu", options, **more)
-        except Exception as error:
-            print("refused:", " ".join(str(error).split()))
-        os.environ.clear(), os.environ.update(before)
-"""
+REFUSALS = PROGRAMS / "of_returnn/refusals.py"
 
 
 def refusals(*cases):
@@ -182,34 +154,54 @@ def test_a_torch_backend_as_the_engine_is_explained_without_torch_distributed_to
 
 @pytest.mark.skipif(torch_version() < (2, 1), reason="torch 2.0 does not know the devices of a plug-in")
 def test_a_plug_in_for_the_gpu_gets_gloo_beside_it():
-    code = """
-        import returnn_group, stand_in, torch.distributed as dist
-        dist.Backend.register_backend("acme", stand_in.plug_in, devices=["cuda"])
-        returnn_group.start("cpu", {"backend": "acme"})
-        returnn_group.check_collectives()
-        assert dist.get_backend() == "cpu:gloo,cuda:acme" and stand_in.cuda_is_on_nccl()
-        returnn_group.finish()
-    """
+    code = PROGRAMS / "of_returnn/plug_in.py"
     passed(ranks(python(code), returnn=OLD))
 
 
 def test_a_group_started_past_our_seam_gets_gloo_afterwards():
-    code = """
-        import returnn_dist_compat, returnn_group, stand_in, returnn.torch.distributed as module
-        from torch.distributed import get_backend, init_process_group
-
-        class DistributedContext:  # a made-up future RETURNN, which has imported the function by name
-            def __init__(self, options):
-                init_process_group("nccl")
-
-        returnn_dist_compat.uninstall()
-        module.DistributedContext = DistributedContext
-        returnn_dist_compat.install()
-        returnn_group.start("gpu", {})
-        returnn_group.check_collectives()
-        assert get_backend() == "nccl" and stand_in.cuda_is_on_nccl()
-        returnn_group.finish()
-    """
-    failed(ranks(python(code), STOCK, OLD))
+    code = PROGRAMS / "of_returnn/past_our_seam.py"
+    failed(ranks(python(code), STOCK, OLD), ORIGINAL_ERROR)
     for result in passed(ranks(python(code), returnn=OLD)):
         assert len(result.ours) == 1 and "starts its process group in a new way" in result.ours[0]
+
+
+def test_a_rank_without_a_gpu_stops_all_ranks_of_one_host():
+    env = [{"HOST": "gpu", "BACKEND": "nccl"}, {"HOST": "cpu", "BACKEND": "nccl"}]
+    failed(ranks(python(RANK), [{**STOCK, **it} for it in env], NEW, grace=1)[1], NO_NCCL)
+    failed(ranks(python(RANK), env, NEW), "ClusterError: The ranks would use different backends")
+
+
+@pytest.mark.skipif(torch_version() < (2, 3), reason="this torch cannot tell that a peer has gone on")
+def test_a_rank_without_a_gpu_does_not_join_a_peer_that_lacks_the_package():
+    results = ranks(python(RANK), [{**STOCK, "HOST": "gpu"}, {"HOST": "cpu"}], NEW, grace=1)
+    failed(results[1], "ClusterError: Rank 1 cannot use NCCL", "a peer may be using it")
+
+
+@pytest.mark.parametrize("stock_rank", [0, 1])
+def test_one_host_starts_when_only_some_ranks_have_the_package(stock_rank):
+    soon = {"TIMEOUT": 20} if torch_version() < (2, 3) else {}  # which waits for half the timeout
+    env = [STOCK if rank == stock_rank else soon for rank in (0, 1)]
+    assert "goes on without the check" in passed(ranks(python(RANK), env, NEW, timeout=100))[1 - stock_rank].ours[1]
+
+
+def test_a_restart_on_one_host_does_not_meet_the_first_attempts_addresses():
+    command = torchrun("--max-restarts=1", "--monitor-interval=0.2", RANK)
+    env = {"CRASH_ONCE": 1, "LATE_ON_RESTART": 2, "TIMEOUT": 8}
+    if torch_version() >= (2, 6):
+        # Which of two ranks calls the other depends on their ports, so not every restart fails.
+        def is_stale(_):
+            def has_failed(outputs):
+                return "connectFullMesh failed" in outputs[0] or "Connection refused" in outputs[0]
+
+            return has_failed([run(command, {**STOCK, **env}, NEW, until=has_failed, timeout=60).output])
+
+        assert any(map(is_stale, range(12)))
+    result = passed(run(command, env, NEW))
+    assert result.output.count("connected") == 4 and not any("warning" in line for line in result.ours)
+
+
+@pytest.mark.parametrize("visible", ["0,1", "GPU-5a6b"])
+def test_a_job_whose_gpus_have_failed_stops_and_names_the_way_on(visible):
+    command, env = python(GROUP, "lost", {"backend": "nccl"}, {"device": "cpu"}), {"CUDA_VISIBLE_DEVICES": visible}
+    failed(ranks(command, env, OLD), "ClusterError", f"={visible}), but torch sees none", "COMPAT_BACKEND=gloo")
+    passed(ranks(command, {**env, "RETURNN_DIST_COMPAT_BACKEND": "gloo"}, OLD, size=1))

@@ -1,7 +1,7 @@
 """Switching the package on and off, and what it does to an interpreter that never trains."""
 
 import pytest
-from support import OLD, ROOT, STOCK, passed, python, run
+from support import NO_CPU_BACKEND, OLD, PROGRAMS, ROOT, STOCK, failed, passed, python, ranks, run, torch_version
 
 
 def test_a_start_loads_one_file_of_ours_and_prints_nothing():
@@ -10,13 +10,7 @@ def test_a_start_loads_one_file_of_ours_and_prints_nothing():
 
 
 def test_the_import_needs_no_module_beyond_those_of_a_bare_start():
-    code = """
-        import os, sys
-        sys.path.insert(0, sys.argv[1])
-        before = set(sys.modules)
-        import returnn_dist_compat
-        print(*set(sys.modules) - before, returnn_dist_compat.is_installed())
-    """
+    code = PROGRAMS / "switch/bare_import.py"
     command = python(code, ROOT)
     assert passed(run([command[0], "-S", *command[1:]])).output == "returnn_dist_compat True\n"
 
@@ -36,45 +30,32 @@ def test_an_unknown_value_warns_once_even_where_warnings_are_errors():
     assert len(result.ours) == 1 and "'maybe' is not one of 0, 1, all" in result.ours[0]
 
 
-SNAPSHOT = """
-    import sys, returnn_dist_compat as compat
-    compat.uninstall()
-    import torch, torch.distributed as dist, returnn.torch.engine
-    from returnn.learning_rate_control import LearningRateControl
-    from returnn.torch.distributed import DistributedContext
-    from returnn.util.basic import BackendEngine
-
-    torchs = [torch, dist, dist.distributed_c10d, dist.ProcessGroup]
-    returnns = [DistributedContext, BackendEngine, LearningRateControl, returnn.torch.engine.Engine]
-    returnns.append(returnn.torch.updater.Updater)
-    stock, finders = {owner: dict(vars(owner)) for owner in torchs + returnns}, list(sys.meta_path)
-
-    def changed(owners):
-        return [name for owner in owners for name, value in stock[owner].items() if vars(owner)[name] is not value]
-"""
-
-
 def test_install_and_uninstall_repeat_and_bring_back_the_very_same_objects():
-    code = """
-    for everywhere in (False, True, False):
-        compat.install(everywhere)
-        once = DistributedContext.__init__
-        compat.install(everywhere)
-        assert compat.is_installed() and DistributedContext.__init__ is once and "__init__" in changed(returnns)
-        assert bool(changed(torchs)) == everywhere
-        compat.uninstall()
-        compat.uninstall()
-        assert not compat.is_installed() and not changed(torchs + returnns) and sys.meta_path == finders
-    """
-    assert passed(run(python(SNAPSHOT + code), returnn=OLD)).ours == []
+    result = passed(ranks(python(PROGRAMS / "switch/undo.py", "repeat"), returnn=OLD, size=1))[0]
+    assert not any("cannot hook" in line for line in result.ours)
 
 
 def test_switched_off_nothing_is_hooked_even_on_request():
-    code = """
-    compat.install(everywhere=True)
-    assert not compat.is_installed() and not changed(torchs + returnns) and sys.meta_path == finders
-    """
-    passed(run(python(SNAPSHOT + code), STOCK, OLD))
+    passed(run(python(PROGRAMS / "switch/undo.py", "off"), STOCK, OLD))
+
+
+@pytest.mark.parametrize("way", ["reload", "two copies", "asking finder before", "asking finder behind", "copied spec"])
+def test_the_finder_never_recurses_and_still_hooks(way):
+    passed(run(python(PROGRAMS / "switch/finders.py", way, ROOT), returnn=OLD))
+
+
+@pytest.mark.skipif(torch_version() < (2, 6), reason="this torch needs no fix for checkpoints")
+def test_a_fix_that_fails_is_taken_back_whole_and_the_others_stay():
+    result = passed(run(python(PROGRAMS / "switch/half_a_fix.py"), returnn=OLD))
+    (line,) = result.ours
+    assert "for the fix `checkpoints`, so that fix is off" in line
+
+
+def test_a_skipped_fix_is_off_and_the_others_act():
+    command = python(PROGRAMS / "returnn_group.py", "gpu", {"backend": "nccl"})
+    result = failed(ranks(command, {"RETURNN_DIST_COMPAT_SKIP": " Backend , "}, OLD), "Error")[0]
+    assert result.ours == [] and (NO_CPU_BACKEND in result.output or torch_version() == (2, 0))
+    passed(ranks(python(PROGRAMS / "data_worker.py"), {"RETURNN_DIST_COMPAT_SKIP": "backend"}, OLD, size=1))
 
 
 @pytest.fixture
@@ -86,14 +67,15 @@ def future_returnn(tmp_path):
     return tmp_path / "returnn/torch/distributed.py"
 
 
-def test_a_returnn_without_the_seam_warns_once_and_imports(future_returnn, tmp_path):
+def test_a_returnn_without_the_seam_warns_once_for_each_fix_and_imports(future_returnn, tmp_path):
     future_returnn.write_text("answer = 42\n")
     code = """
         import importlib, returnn.torch.distributed as module
         assert importlib.reload(module).answer == 42 and type(module.__loader__).__name__ == "SourceFileLoader"
     """
     result = passed(run(python(code), cwd=tmp_path))
-    assert len(result.ours) == 1 and "cannot hook this version of returnn.torch.distributed" in result.ours[0]
+    assert all("cannot hook this version of returnn.torch.distributed" in line for line in result.ours)
+    assert [line.split("`")[1] for line in result.ours] == ["data_workers", "backend", "timeout", "launchers"]
 
 
 def test_an_import_error_is_not_hidden(future_returnn, tmp_path):
@@ -104,12 +86,5 @@ def test_an_import_error_is_not_hidden(future_returnn, tmp_path):
 
 def test_a_patch_laid_over_ours_stays_and_ours_stops_acting(future_returnn, tmp_path):
     future_returnn.write_text("class DistributedContext:\n    def __init__(self): self.built = True\n")
-    code = """
-        import sys, returnn_dist_compat
-        from returnn.torch.distributed import DistributedContext
-        ours = DistributedContext.__init__
-        DistributedContext.__init__ = theirs = lambda self: ours(self)
-        returnn_dist_compat.uninstall()
-        assert DistributedContext.__init__ is theirs and DistributedContext().built and "torch" not in sys.modules
-    """
-    passed(run(python(code), cwd=tmp_path))
+    code = PROGRAMS / "switch/patch_over_ours.py"
+    passed(run(python(code), returnn=tmp_path))

@@ -1,10 +1,12 @@
 """Whole two-rank trainings of the configs in `configs/`."""
 
+import re
+
 import pytest
 from support import COMBINED, CONFIGS, NEW, NO_CPU_BACKEND, OLD, PACKAGE, STOCK, failed, passed, ranks, run, torchrun
 from support.training import EARLY_DDP, NO_WORKERS, STAND_IN_RNN, dev_error, rnn, tensors, write_config
 
-# From the second step of an epoch to its tenth, no function of the package may run.
+# From the second step of an epoch to its tenth, no function of the package may run by itself.
 WATCH = f"""
 import sys
 
@@ -15,6 +17,9 @@ def _watch(frame, event, argument):
 def train_step(*, _step=train_step, _calls=[], **arguments):
     _calls.append(None)
     sys.setprofile(_watch if 2 <= len(_calls) < 10 else None)
+    __import__("returnn.torch.distributed").torch.distributed.get_ctx()  # as some of RETURNN's own layers do
+    if len(_calls) == 5:  # the one call that the watch has to see
+        sys.modules["returnn_dist_compat"].is_installed()
     _step(**arguments)
 """
 
@@ -34,7 +39,7 @@ def test_the_weights_equal_those_of_a_config_fixed_by_hand(tmp_path, base, versi
         assert tensors(hooked.parent / "models" / name) == tensors(fixed.parent / "models" / name)
     assert dev_error(hooked.parent) < 0.05  # guessing gives 0.9
     assert hooked.read_bytes() == text
-    assert not any("RAN IN A STEP" in result.output for result in results)
+    assert [re.findall(r"RAN IN A STEP:\s+(\w+)", result.output) for result in results] == [["is_installed"]] * 2
 
 
 def test_the_nccl_config_fails_on_stock_and_trains_under_torchrun_with_its_data_workers(tmp_path):

@@ -1,0 +1,2 @@
+WORK_DIR = JOB_WORK_DIR = "work"
+JOB_OUTPUT, JOB_SAVE, STATE_QUEUE = "output", "job.save", "queue"

@@ -1,0 +1,9 @@
+class Manager:
+    """Has `jobs`, by their state."""
+
+    def run_jobs(self):
+        for job in self.jobs.get("runnable", ()):
+            job._sis_setup_directory()
+
+    def print_state_overview(self):
+        pass
