@@ -18,9 +18,19 @@ PYTHONS = {
     "2.13.0": "3.11",
     "newest": "3.12",  # the last Python with a torchdata that RETURNN of June 2023 can use
 }
-# Python 3.12 crashes at once where these allocate without the GIL, so the tests run on them as well.
-BETWEEN = {"2.2.2": "3.12", "2.3.1": "3.12"}
-HOOK_TESTS = [f"tests/test_{name}.py" for name in "returnn_init checkpoints collectives everywhere".split()]
+# The tests run on these as well. Python 3.12 crashes at once where the first two allocate without the GIL.
+# 2.11.0 segfaults if a gloo that is split does not know its ranks.
+BETWEEN = {"2.2.2": "3.12", "2.3.1": "3.12", "2.11.0": "3.11"}
+
+
+def files(folder, names):
+    return [f"tests/{folder}/test_{name}.py" for name in names.split()]
+
+
+# The tests whose outcome depends on the torch: those that CI runs on a second one, and the rest.
+IN_CI = ["tests/with_gpu", *files("with_torch", "checkpoints collectives any_program")]
+BEYOND_CI = [*files("with_torch", "returnn_init check resume upgrade lightning"), *files("with_cluster", "hosts")]
+OLD = ("2.0.1", "2.1.2", "2.2.2", "2.3.1")
 
 
 def each_torch(pythons):
@@ -31,8 +41,8 @@ def each_torch(pythons):
 def installed(session, torch, *more):
     """A CUDA build takes about 5 GB, so it goes again at the end. So do its downloads, unless UV_CACHE_DIR is set."""
     session.env["UV_CACHE_DIR"] = os.environ.get("UV_CACHE_DIR", f"{session.virtualenv.location}/downloads")
-    old = torch in ("2.0.1", "2.1.2", *BETWEEN, "2.5.1")
-    of_its_time = ["numpy<2", "setuptools<70"] if old else ["numpy", "setuptools"]
+    session.env["PYTHONPATH"] = "tests"
+    of_its_time = ["numpy<2", "setuptools<70"] if torch in (*OLD, "2.5.1") else ["numpy", "setuptools"]
     try:
         wanted = ["torch" if torch == "newest" else f"torch=={torch}", *of_its_time, "pytest", "pytest-xdist"]
         session.install("--quiet", "-e", ".[returnn]", *wanted, *more)
@@ -45,27 +55,36 @@ def installed(session, torch, *more):
 @each_torch(PYTHONS)
 def cells(session, torch):
     newest = torch == "newest"
-    with installed(session, torch, *["torchdata==0.9.0"] * newest):
-        session.run("python", "tests/matrix.py", "run", f".cache/matrix/{torch}.json", *["--trainings"] * newest)
+    with installed(session, torch, "onnx", *["torchdata==0.9.0"] * newest):
+        options = ["--steps", *["--trainings"] * newest]
+        session.run("python", "-m", "measure.matrix", "run", f".cache/matrix/{torch}.json", *options)
 
 
 @nox.session(tags=["matrix"], python=False)
 def table(session):
-    session.run("python", "tests/matrix.py", "table", *(f".cache/matrix/{torch}.json" for torch in PYTHONS))
+    reports = [f".cache/matrix/{torch}.json" for torch in PYTHONS]
+    session.run("python", "-m", "measure.matrix", "table", *reports, env={"PYTHONPATH": "tests"})
 
 
 @nox.session(tags=["versions"])
 @each_torch({**PYTHONS, **BETWEEN})
 def tests(session, torch):
-    """The tests whose outcome depends on the torch."""
-    with installed(session, torch, *["lightning"] * (torch not in ("2.0.1", "2.1.2", *BETWEEN))):
-        more = [f"tests/test_{name}.py" for name in ("lightning", "preflight")]
-        session.run("pytest", "-n2", *(session.posargs or HOOK_TESTS + more))
+    with installed(session, torch, *[] if torch in OLD else ["lightning", "onnx", "onnxruntime"]):
+        session.run("pytest", "-n3", *(session.posargs or IN_CI + BEYOND_CI))
 
 
 @nox.session(tags=["slice"])
-def ci(session):
-    """The first torch with the fault. These tests use RETURNN 1.20250312.115110, the last era without its own cure."""
-    with installed(session, "2.6.0"):
-        session.run("pytest", "-n2", *HOOK_TESTS)
-        session.run("python", "tests/matrix.py", "run", ".cache/matrix/slice.json")
+def first_torch_with_the_fault(session):
+    """A CUDA build, so that the stub runtime runs too."""
+    with installed(session, "2.6.0", "-c", "tests/tools.txt"):
+        session.run("pytest", "-n3", "--only-expected-skips", *IN_CI)
+        session.run("python", "-m", "measure.matrix", "run", ".cache/matrix/slice.json")
+
+
+@nox.session(tags=["slice"], python="3.8")
+def oldest_python(session):
+    """All that needs no torch. The pinned test tools need a newer Python."""
+    session.install("--quiet", "-e", ".", "pytest==8.3.5", "hypothesis==6.113.0", "numpy==1.24.4", "psutil==7.0.0")
+    session.run("python", "-m", "compileall", "-q", "returnn_dist_compat")
+    tests = ["tests/plain", "--ignore=tests/plain/test_packaging.py", "-k", "not gigabyte"]
+    session.run("pytest", "--only-expected-skips", *tests)

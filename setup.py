@@ -31,7 +31,7 @@ class BuildWithStartUpFiles(build_py):
 setup(
     name="returnn-dist-compat",
     version=VERSION,
-    description="Run and resume old distributed RETURNN experiments on any torch 2, with no change to config or hash",
+    description="Run and resume old RETURNN experiments on any torch 2 and numpy 2, with no change to config or hash",
     long_description=(HERE / "README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.8",
@@ -42,7 +42,19 @@ setup(
     extras_require={
         # RETURNN declares numpy alone, but imports the other three as well.
         "returnn": ["torch>=2", "returnn", "dm-tree", "h5py", "psutil"],
-        "test": ["pytest", "pytest-xdist", "hypothesis", "lightning", "build", "nox", "uv", "ruff", "mypy"],
+        "test": [
+            "pytest",
+            "pytest-xdist",
+            "hypothesis",
+            "lightning",
+            "onnx",
+            "onnxruntime",
+            "build",
+            "nox",
+            "uv",
+            "ruff",
+            "mypy",
+        ],
     },
     entry_points={"console_scripts": ["returnn-dist-compat = returnn_dist_compat.cli:main"]},
     cmdclass={"build_py": BuildWithStartUpFiles},

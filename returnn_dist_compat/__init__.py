@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .groups.add_gloo import ensure_cpu_backend
     from .groups.host import resolve_backend
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["ensure_cpu_backend", "install", "is_installed", "resolve_backend", "uninstall"]
 
 # The start-up table: each file of `fixes/`, and the modules that it waits for.

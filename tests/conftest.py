@@ -1,8 +1,29 @@
+import re
 import sysconfig
 import venv
 
 import pytest
 from support.cluster import IPV4, two_hosts
+from support.slurm import slurm_cluster
+
+# What CI cannot have, and what concerns other versions of torch or numpy. See `--only-expected-skips`.
+EXPECTED_SKIPS = re.compile(
+    r"needs (a GPU|two GPUs|\w+_ROOT|OLD_PYTHON|Python [23]\.[67]|torch before|numpy \d)"
+    r"|this torch|only torch 2\.1|no stand-in splits here"
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--only-expected-skips", action="store_true", help="fail a test that skips for another reason")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if report.skipped and item.config.getoption("only_expected_skips"):
+        reason = report.longrepr[2]
+        if not EXPECTED_SKIPS.search(reason):
+            report.outcome, report.longrepr = "failed", f"This skip was not expected. {reason}"
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +41,9 @@ def bare_python(tmp_path_factory):
 def cluster(request, tmp_path):
     with two_hosts(tmp_path, getattr(request, "param", IPV4), unavailable=pytest.skip) as hosts:
         yield hosts
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    with slurm_cluster(unavailable=pytest.skip) as cluster:
+        yield cluster

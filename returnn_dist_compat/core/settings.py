@@ -45,8 +45,13 @@ def timeout_in_seconds() -> float | None:
     return seconds
 
 
+def skipped_names() -> list[str]:
+    return re.findall(r"[^\s,;]+", os.environ.get(SKIP, "").lower().replace("-", "_"))
+
+
 def skipped_fixes(known: Sequence[str]) -> list[str]:
-    names = re.findall(r"[^\s,;]+", os.environ.get(SKIP, "").lower().replace("-", "_"))
+    """The same, with a warning of the names that are not `known`."""
+    names = skipped_names()
     unknown = ", ".join(repr(name) for name in dict.fromkeys(names) if name not in known)
     if unknown:
         warn_once(f"{SKIP} names {unknown}, and there is no such fix. The fixes are: {', '.join(sorted(known))}")

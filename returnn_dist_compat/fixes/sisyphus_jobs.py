@@ -20,10 +20,10 @@ from typing import Any, Callable, Iterable, Mapping
 from ..core import settings
 from ..core.fix import Fix
 from ..core.patching import Function, Patches
-from ..core.report import PREFIX
+from ..core.report import PREFIX, warn_once
 from ..sisyphus import hooked_root, job_folder, nodes, saved_job
-from ..sisyphus.nodes import Job
-from ..sisyphus.saved_job import State, sisyphus_settings
+from ..sisyphus.basics import Job, sisyphus_settings
+from ..sisyphus.saved_job import State
 from . import known_errors
 
 _being_saved: contextvars.ContextVar[Job] = contextvars.ContextVar("job", default=None)
@@ -72,7 +72,7 @@ def _state_and_changes(job: Job, attributes: State) -> tuple[State, State]:
         if not sys.modules["sisyphus.job"].job_finished(job._sis_path()):
             changes = saved_job.changes_for(job, state)
             saved_job.update_script(job, state, changes)
-        if "run" in changes and nodes.lacks_slurm(job, sisyphus_settings().cached_engine()):
+        if "run" in changes and nodes.lacks_slurm(job):
             _warn(job, f"will fail: {nodes.NEEDS_SLURM}")
     except Exception as error:
         _cannot_hook(job, error)
@@ -124,6 +124,10 @@ def _tell_of_curable_jobs(jobs: Mapping[str, Iterable[Job]]) -> None:
 
 def _run_jobs(original: Function, manager: object, *args: Any, **kwargs: Any) -> object:
     """A job that an earlier manager has queued is not set up again, but has yet to read `job.save`."""
+    try:
+        settings.timeout_in_seconds()
+    except ValueError as error:
+        warn_once(f"{error} Distributed trainings will stop with this error.")
     for job in getattr(manager, "jobs", {}).get(sisyphus_settings().STATE_QUEUE, ()):
         if saved_job.is_concerned(job) and job._sis_id() not in _saved_root:
             _save_again(job, None)

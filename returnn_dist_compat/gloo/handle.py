@@ -59,7 +59,13 @@ def _ask_the_parts(name: str) -> Callable[..., object]:
     return method
 
 
+def _read_from_a_part(name: str) -> property:
+    return property(lambda work: getattr(work._parts[0], name))
+
+
 # The base class has no state of its own, so every other method that this torch has would answer for an empty call.
 for _name in set(vars(Work)) - set(vars(FinishingWork)) - {"boxed", "unbox"}:
-    if not _name.startswith(("__", "_pybind")):
+    if isinstance(vars(Work)[_name], property):
+        setattr(FinishingWork, _name, _read_from_a_part(_name))
+    elif not _name.startswith(("__", "_pybind")):
         setattr(FinishingWork, _name, _ask_the_parts(_name))

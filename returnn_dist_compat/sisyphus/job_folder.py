@@ -18,9 +18,8 @@ from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 from ..core.errors import KnownError
 from ..core.logs import Cause, Reading, read_log
 from . import hooked_root
-from .nodes import sets_torch_distributed
+from .basics import SIZE_LIMIT, read_text, read_up_to_limit, sets_torch_distributed
 
-SIZE_LIMIT = 16_000_000  # bytes that are read of any one file: the end of a log, and the start of all others
 _MOST_SUBMISSIONS = 3  # Sisyphus's MAX_SUBMIT_RETRIES
 _HEARTBEAT = 100  # seconds after its last sign of life for which Sisyphus takes a task to be running
 _FIXES_OF_FORMAT_1 = ("backend", "data_workers", "ddp_iterations", "checkpoints", "learning_rates")
@@ -226,29 +225,16 @@ def read_saved_job(job: Path) -> bytes:
     with contextlib.suppress(OSError, EOFError, zlib.error, tarfile.TarError):
         if os.path.isfile(job / "job.save"):
             with gzip.open(job / "job.save") as file:
-                return _read_up_to_limit(file)
+                return read_up_to_limit(file)
         if os.path.isfile(job / "finished.tar.gz"):  # where a cleaned-up job keeps it
             with gzip.open(job / "finished.tar.gz") as file:
-                start = io.BytesIO(_read_up_to_limit(file))
+                start = io.BytesIO(read_up_to_limit(file))
             with tarfile.open(fileobj=start, mode="r:") as archive:
                 for member in archive:
                     inside = archive.extractfile(member) if member.name in ("job.save", "./job.save") else None
                     if inside:
-                        return _read_up_to_limit(gzip.GzipFile(fileobj=inside))
+                        return read_up_to_limit(gzip.GzipFile(fileobj=inside))
     return b""
-
-
-def read_text(path: Path) -> str:
-    with contextlib.suppress(OSError):
-        if os.path.isfile(path):  # a pipe would block
-            with open(path, "rb") as file:
-                return _read_up_to_limit(file).decode(errors="replace")
-    return ""
-
-
-def _read_up_to_limit(file: io.BufferedIOBase) -> bytes:
-    start = file.read(65536)  # asking for the limit at once would allocate it for every small file
-    return start + file.read(SIZE_LIMIT - len(start)) if len(start) == 65536 else start
 
 
 def _read_end(log: Path, errors: Sequence[KnownError]) -> Reading:

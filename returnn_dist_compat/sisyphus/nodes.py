@@ -6,20 +6,20 @@ share of the ranks, and only the first tells Sisyphus how the job has ended.
 
 from __future__ import annotations
 
-import contextlib
+import importlib
 import json
 import os
 import re
 import runpy
 import sys
 import traceback
+from pathlib import Path
 from typing import Any, Iterable, NamedTuple, Sequence
 
 from ..cluster import launchers
 from ..cluster.launchers import MeetingPoint, Place
 from ..core.report import PREFIX, say
-
-Job = Any  # a sisyphus.Job
+from .basics import Job, path_of, read_text, sets_torch_distributed
 
 NEEDS_SLURM = (
     "A torch_distributed job with multi_node_slots needs the Slurm engine, which starts one worker on each node, or a "
@@ -41,10 +41,6 @@ class _Node(NamedTuple):
     was_mpirun: bool
 
 
-def sets_torch_distributed(config_text: str) -> bool:
-    return bool(re.search(r"""(?m)^[^#\n]*\btorch_distributed["']?\]?\s*[=:](?!=|\s*(None|null)\b)""", config_text))
-
-
 def needs_our_run(job: Job) -> bool:
     """In the manager. The worker, which has the config's text and the real command, decides what to change."""
     if not (getattr(job, "horovod_num_processes", None) and hasattr(job, "_get_run_cmd") and hasattr(job, "run")):
@@ -53,7 +49,7 @@ def needs_our_run(job: Job) -> bool:
     return uses_mpirun or _nodes(job) > 1 or _RESTARTS in _variables_of(job)
 
 
-def lacks_slurm(job: Job, engine: Any) -> bool:
+def lacks_slurm(job: Job) -> bool:
     """In the manager: whether the job is certain to be refused by `run_torchrun`."""
     config = getattr(job, "returnn_config", None)
     options = {**getattr(config, "config", {}), **getattr(config, "post_config", {})}.get("torch_distributed")
@@ -61,14 +57,14 @@ def lacks_slurm(job: Job, engine: Any) -> bool:
     uses_torchrun = getattr(job, "distributed_launch_cmd", None) == "torchrun"
     if _nodes(job) == 1 or not (options is not None or uses_torchrun or sets_torch_distributed(code)):
         return False
-    has_own_command = any(
-        "_get_run_cmd" in vars(cls) and cls.__name__ != "ReturnnTrainingJob" for cls in type(job).__mro__
-    )
+    has_own_command = sum("_get_run_cmd" in vars(cls) for cls in type(job).__mro__) > 1
     if has_own_command or _has_torchrun_rendezvous([*_variables_of(job), _wrapper_text(job)]):
         return False
+    engine = sys.modules["sisyphus.toolkit"].cached_engine()
     if hasattr(engine, "get_used_engine_by_rqmt"):  # an EngineSelector
         engine = engine.get_used_engine_by_rqmt(job.rqmt)
-    return not any(cls.__name__ == "SimpleLinuxUtilityForResourceManagementEngine" for cls in type(engine).__mro__)
+    slurm = importlib.import_module("sisyphus.simple_linux_utility_for_resource_management_engine")
+    return not isinstance(engine, slurm.SimpleLinuxUtilityForResourceManagementEngine)
 
 
 def run_in_worker(job: Job) -> None:
@@ -101,15 +97,14 @@ def run_in_worker(job: Job) -> None:
 
 def _one_training(job: Job, command: Sequence[str], place: Place | None) -> list[str] | None:
     """None where the command stays: it is not i6_core's, or the setup has made its own rendezvous work."""
-    python, nodes, ranks = job.returnn_python_exe.get_path(), _nodes(job), job.horovod_num_processes
+    python, nodes, ranks = _python_of(job), _nodes(job), job.horovod_num_processes
     if python not in command:
         return None
     start = command.index(python)
     before, arguments = list(command[:start]), list(command[start + 1 :])
     was_mpirun = before[:1] == ["mpirun"]
     if was_mpirun:
-        with open(job.out_returnn_config_file.get_path(), encoding="utf-8", errors="replace") as file:
-            config = file.read()
+        config = read_text(Path(*arguments[1:2]))  # it follows rnn.py
         is_i6_cores = set(before) <= {*_I6_CORES_MPIRUN, str(ranks)}
         if not (is_i6_cores and sets_torch_distributed(config)) or _MPI_RENDEZVOUS.search(config + _wrapper_text(job)):
             return None
@@ -149,6 +144,10 @@ def run_torchrun(from_worker: str, arguments: list[str]) -> None:
     runpy.run_module("torch.distributed.run", run_name="__main__", alter_sys=True)
 
 
+def _python_of(job: Job) -> str:
+    return path_of(getattr(job, "returnn_python_exe", None))
+
+
 def _nodes(job: Job) -> int:
     return getattr(job, "multi_node_slots", None) or 1
 
@@ -167,8 +166,5 @@ def _has_torchrun_rendezvous(texts: Iterable[str]) -> bool:
 
 def _wrapper_text(job: Job) -> str:
     """The job's Python without its comments, if that is a script."""
-    with contextlib.suppress(OSError), open(job.returnn_python_exe.get_path(), "rb") as file:
-        text = os.fsdecode(file.read(65536))
-        if text.startswith("#!"):
-            return re.sub(r"(?m)^\s*#.*", "", text)
-    return ""
+    text = read_text(Path(_python_of(job)))
+    return re.sub(r"(?m)^\s*#.*", "", text) if text.startswith("#!") else ""

@@ -7,22 +7,16 @@ import functools
 import os
 import runpy
 import shlex
-import sys
-from types import ModuleType
 from typing import Any, Dict
 
 from ..core import settings
 from . import hooked_root, nodes
-from .nodes import Job
+from .basics import Job, path_of, sisyphus_settings
 
 State = Dict[str, Any]  # its attributes, as pickle takes them
 
 CHOICE = "returnn_dist_compat"  # the attribute by which a recipe leaves a job out, or takes one in
 _ORIGINALS = "_sis_unhooked"  # in a saved job: what each changed attribute was; None if the job had no such
-
-
-def sisyphus_settings() -> ModuleType:
-    return sys.modules["sisyphus.global_settings"]
 
 
 def is_concerned(job: Job) -> bool:
@@ -38,10 +32,10 @@ def restore(state: State) -> None:
         else:
             state[name] = value
     root = state.get("returnn_root")
-    if root is not None and hooked_root.is_hooked_root(_path_of(root)):  # format 1, or a root taken from such a job
+    if root is not None and hooked_root.is_hooked_root(path_of(root)):  # format 1, or a root taken from such a job
         given = state.get("_sis_kwargs", {}).get("returnn_root")
-        if given is None or hooked_root.is_hooked_root(_path_of(given)):
-            given = _pointing_to(root, hooked_root.read_settings(_path_of(root)).root)
+        if given is None or hooked_root.is_hooked_root(path_of(given)):
+            given = _pointing_to(root, hooked_root.read_settings(path_of(root)).root)
         state["returnn_root"] = given
 
 
@@ -56,13 +50,14 @@ def changes_for(job: Job, state: State) -> State:
         if environment:
             environment.set(settings.MODE, "0")
         return {"_sis_environment": environment} if environment else {}
-    if not _path_of(root) or isinstance(getattr(type(job), "returnn_root", None), property):
+    if not path_of(root) or isinstance(getattr(type(job), "returnn_root", None), property):
         raise ValueError("it has no attribute returnn_root that holds a path")
     work_folder = sisyphus_settings().WORK_DIR
     variables = {name: os.environ[name] for name in settings.PUBLIC if name in os.environ}
-    folder = hooked_root.prepare(work_folder, _path_of(root), variables)
+    folder = hooked_root.prepare(work_folder, path_of(root), variables)
     changes = {"returnn_root": _pointing_to(root, folder)}
-    if nodes.needs_our_run(job):  # it names nothing but the standard library, so that `job.save` loads without us
+    if nodes.needs_our_run(job) and "launchers" not in settings.skipped_names():
+        # It names nothing but the standard library, so that `job.save` loads without us
         script = os.path.join(hooked_root.read_settings(folder).package, "sisyphus", "bootstrap.py")
         changes["run"] = functools.partial(runpy.run_path, script, {"job": job}, "__worker__")
     return changes
@@ -79,8 +74,8 @@ def update_script(job: Job, state: State, changes: State) -> None:
         return
     with open(path, "rb") as file:
         before = text = os.fsdecode(file.read())
-    real = _path_of(state.get("returnn_root"))
-    wanted = os.path.join(_path_of(changes.get("returnn_root")) or real, "rnn.py")
+    real = path_of(state.get("returnn_root"))
+    wanted = os.path.join(path_of(changes.get("returnn_root")) or real, "rnn.py")
     try:
         words = set(shlex.split(text, comments=True))
     except ValueError:  # it is no script that would run
@@ -91,13 +86,6 @@ def update_script(job: Job, state: State, changes: State) -> None:
             text = text.replace(shlex.quote(word) if shlex.quote(word) in text else word, shlex.quote(wanted))
     if text != before:
         hooked_root.replace_file(path, os.fsencode(text))
-
-
-def _path_of(root: object) -> str:
-    """A recipe may give a `tk.Path`, a string or a `pathlib.Path`. Empty for all else."""
-    if hasattr(root, "join_right"):
-        return str(root.get_path())  # type: ignore[attr-defined]
-    return os.fspath(root) if isinstance(root, (str, os.PathLike)) else ""
 
 
 def _pointing_to(root: Any, path: str) -> object:

@@ -12,8 +12,11 @@ from pathlib import Path
 from support import RELEASES, ROOT, STOCK, passed, python, ranks, release, run
 from support.training import EARLY_DDP, NO_WORKERS, dev_error, rnn, write_config
 
+from . import matrix_steps
+from .manual import markdown, write
+
 PAGE = ROOT / "docs/compatibility.md"
-HOSTS = {"gpu": "GPU (stand-in)", "cpu": "CPU"}
+HOSTS = {"gpu": "GPU (Python stand-in)", "cpu": "real CPU ranks"}
 
 
 def cells(releases, env):
@@ -41,11 +44,12 @@ def training(returnn, env):
         return None if dev_error(folder) < 0.05 else "it did not learn"
 
 
-def measure(file, trainings):
+def measure(file, trainings, steps):
     releases = [*RELEASES, *[version("returnn")] * (version("returnn") > RELEASES[-1])]
     report = {"torch": version("torch").partition("+")[0], "python": platform.python_version()}
     report.update(stock=cells(releases, STOCK), hooked=cells(releases, {}))
     report["trainings"] = {it: [training(it, STOCK), training(it, {})] for it in releases if trainings}
+    report["steps"] = matrix_steps.measure() if steps else {}
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(json.dumps(report, indent=1))
 
@@ -53,13 +57,10 @@ def measure(file, trainings):
     for returnn, (stock, hooked) in report["trainings"].items():
         if hooked and not (hooked == stock and hooked.startswith("ImportError")):  # RETURNN's dependencies are not ours
             red.append((returnn, hooked))
+    red += [name for name, row in report["steps"].items() if row["passes"] and not row["passes"][1]]
     counts = {side: sum(not cell["error"] for cell in report[side]) for side in ("stock", "hooked")}
     print(f"torch {report['torch']}: of {len(report['hooked'])} cells, these pass: {counts}", *red, sep="\n")
     return bool(red)
-
-
-def markdown(head, rows):
-    return "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *rows])
 
 
 def tables(reports):
@@ -75,6 +76,9 @@ def tables(reports):
     def words(errors):
         return " → ".join("fails" if any(side) else "**ok**" for side in errors)
 
+    def step_words(passes):
+        return words([not it] for it in passes) if passes else "not run"
+
     torchs = [report["torch"] for report in reports]
     trained = next(report for report in reports if report["trainings"])
     by_release = [
@@ -87,6 +91,10 @@ def tables(reports):
         for backend in (None, "nccl", "cpu:gloo,cuda:nccl")
         for columns in [[pairs(report, host=host, torch_got=backend) for report in reports]]
     ]
+    by_step = [
+        [name, row["ran on"], *(step_words(report["steps"][name]["passes"]) for report in reports)]
+        for name, row in reports[0]["steps"].items()
+    ]
     pythons = [
         "Python",
         *(report["python"].rpartition(".")[0] for report in reports),
@@ -94,10 +102,13 @@ def tables(reports):
     ]
     return (
         markdown(
-            ["RETURNN \\ torch", *torchs, f"Train and resume, {trained['torch']} (stand-in)"], [*by_release, pythons]
+            ["RETURNN \\ torch", *torchs, f"Train and resume, {trained['torch']} (Python stand-in)"],
+            [*by_release, pythons],
         )
         + "\n"
         + markdown(["Host", "RETURNN hands torch", *torchs], by_request)
+        + "\n"
+        + markdown(["Step", "Ran on", *torchs], by_step)
     )
 
 
@@ -106,11 +117,11 @@ def main():
     parser.add_argument("action", choices=["run", "table"])
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--trainings", action="store_true")
+    parser.add_argument("--steps", action="store_true")
     given = parser.parse_args()
     if given.action == "run":
-        sys.exit(measure(given.files[0], given.trainings))
-    before, _, after = re.split(r"(?s)(?<=<!-- generated -->\n)(.*)(?=<!-- end -->)", PAGE.read_text("utf-8"))
-    PAGE.write_text(before + tables([json.loads(file.read_text()) for file in given.files]) + after, "utf-8")
+        sys.exit(measure(given.files[0], given.trainings, given.steps))
+    write(PAGE, tables([json.loads(file.read_text()) for file in given.files]))
 
 
 if __name__ == "__main__":

@@ -22,3 +22,12 @@ def reaches_nccl(action):
     before = calls(*_NCCL)
     action()
     return calls(*_NCCL) > before
+
+
+def destroy_together():
+    """Rank 0 holds the store, and on the stub no collective makes it wait for the others."""
+    store = torch.distributed.distributed_c10d._get_default_store()
+    store.set(f"done {rank}", "")
+    if not rank:
+        store.wait([f"done {peer}" for peer in range(size)])
+    torch.distributed.destroy_process_group()

@@ -26,7 +26,7 @@ def test_returnns_group_is_that_of_a_config_fixed_by_hand(stub):
     ours = on_nccl(stub, "RETURNN", "cpu")
     assert ours == on_nccl({**stub, **STOCK}, COMBINED, "cpu")
     assert "all_reduce cuda" in ours and not any(name.endswith("cpu") for name in ours)
-    assert ("barrier" in ours) == (torch_version() >= (2, 16) or torch_version() < (2, 1))
+    assert ("barrier" in ours) == (torch_version() >= (2, 16))
 
 
 def test_an_nccl_program_starts_though_gloo_has_a_fault_that_only_gloo_itself_finds(stub):

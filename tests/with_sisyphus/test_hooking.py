@@ -1,91 +1,21 @@
 """Real Sisyphus and real i6_core, on the example in `configs/sisyphus`."""
 
-import gzip
-import os
 import pickletools
 import shlex
-import shutil
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
-from support import CONFIGS, OLD, PACKAGE, PROGRAMS, STOCK, passed, python, ranks, release, run
-from support.training import STAND_IN_RNN, checkout, rnn
+from support import OLD, STOCK, passed, python, ranks, run
+from support.sisyphus import IMPORT, Setup, is_hooked, needs_checkouts, saved
+from support.training import rnn
 
-SISYPHUS, I6_CORE = os.environ.get("SISYPHUS_ROOT"), os.environ.get("I6_CORE_ROOT")
-pytestmark = pytest.mark.skipif(
-    not (SISYPHUS and I6_CORE), reason="set SISYPHUS_ROOT and I6_CORE_ROOT to checkouts of rwth-i6/sisyphus and i6_core"
-)
-IMPORT = "import returnn_dist_compat"
-SET_UP = """
-import sys
-from sisyphus import tk
-for job in tk.sis_graph.jobs():
-    job._sis_setup_directory()
-    job._sis_setup_directory(force=True)
-assert "torch" not in sys.modules
-"""
-
-
-class Setup:
-    """The manager's Python has nothing installed, and finds the package linked into `recipe/`."""
-
-    def __init__(self, folder, interpreter):
-        self.folder, self.interpreter = shutil.copytree(CONFIGS / "sisyphus", folder), interpreter
-        for name in ("recipe", "work"):
-            (folder / name).mkdir()
-        (folder / "recipe/i6_core").symlink_to(os.path.abspath(I6_CORE))
-        (folder / "recipe/returnn_dist_compat").symlink_to(PACKAGE)
-        checkout(folder / "returnn", release(OLD))
-        shutil.copy(STAND_IN_RNN, folder / "returnn/rnn.py")
-        shutil.copy(PROGRAMS / "stand_in.py", folder / "returnn")
-        self.example = (folder / "config/__init__.py").read_text().replace(IMPORT, "")
-        self.configure()
-
-    def configure(self, before="", jobs="jobs = [training()]", after=""):
-        body = [
-            before,
-            textwrap.dedent(jobs),
-            "for n, job in enumerate(jobs): tk.register_output(str(n), job.out_learning_rates)",
-            after,
-        ]
-        main = "\ndef main():\n" + textwrap.indent("\n".join(body), "    ") + "\n"
-        (self.folder / "config/__init__.py").write_text(self.example + main)
-
-    def sis(self, *arguments, env=None, **options):
-        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # i6_core runs black
-        env = {"PYTHONDONTWRITEBYTECODE": 1, "PYTHONHASHSEED": 0, "PATH": path, **(env or {})}
-        return run([self.interpreter, os.path.abspath(f"{SISYPHUS}/sis"), *arguments], env, cwd=self.folder, **options)
-
-    def script(self, code, env=None):
-        code = textwrap.dedent(code) + "\nprint('REACHED', 'THE END')"  # the console exits with 0 after an error
-        result = self.sis("console", "--script", "-c", f"exec({code!r}, {{}})", env=env)
-        assert "REACHED THE END" in result.output, result.output[-2500:]
-        return result
-
-    def set_up(self, env=None):
-        return self.script(SET_UP, env)
-
-    def jobs(self):
-        return sorted(path.parent for path in self.folder.glob("work/**/job.save"))
-
-    def listing(self):
-        return passed(run(python("-m", "returnn_dist_compat", "jobs"), cwd=self.folder)).output
+pytestmark = needs_checkouts
 
 
 @pytest.fixture
 def setup(tmp_path, bare_python):
     return Setup(tmp_path / "setup", bare_python)
-
-
-def saved(job):
-    return gzip.decompress((job / "job.save").read_bytes())
-
-
-def is_hooked(job):
-    assert (b"/dist_compat/" in saved(job)) <= (job / "dist_compat").exists()
-    return b"/dist_compat/" in saved(job)
 
 
 def test_a_failed_training_resumes_after_one_import_with_its_hash_and_config_intact(setup, bare_python):
@@ -106,7 +36,7 @@ def test_a_failed_training_resumes_after_one_import_with_its_hash_and_config_int
     kept = {path: path.read_bytes() for path in (config, job / "output/models/epoch.001.pt")}
 
     setup.configure(IMPORT, jobs)
-    (job / "error.run.1").unlink()
+    assert "1 job runnable again" in passed(setup.command("resume")).output
     result = passed(setup.sis("m", "-r"))
     log = (job / "log.run.1").read_text().rpartition("Start Job")[2]
     assert "All output calculated" in result.output and setup.jobs() == [job]
@@ -144,12 +74,12 @@ def test_the_saved_job_needs_no_package_and_writes_the_same_config_and_a_hooked_
     (setup.folder / "recipe/returnn_dist_compat").unlink()
     config, script = create_files(setup)
 
-    (root,) = (job / "dist_compat").iterdir()
+    (root,) = setup.folder.glob("work/dist_compat/" + "?" * 12)
     assert config == stock_config and script == stock_script.replace(str(setup.folder / "returnn"), str(root))
     words = [
         {it for _, it, _ in pickletools.genops(data) if isinstance(it, str)} for data in (saved(job), stock_pickle)
     ]
-    assert words[0] - words[1] == {str(root)}  # a path, and no name of a module or function
+    assert words[0] - words[1] == {str(root), "_sis_unhooked"}  # a path and a key, and no name of a module or function
 
 
 @pytest.mark.parametrize("way", ["installed", "after the jobs", "through recipe", "in a recipe", "in settings"])
@@ -168,8 +98,7 @@ def test_every_way_to_import_hooks_the_same_job(setup, way):
         (setup.folder / "recipe/mine.py").write_text(IMPORT)
         setup.configure("import mine")
     else:
-        with (setup.folder / "settings.py").open("a") as settings:
-            settings.write(f"import sys\nsys.path.append('recipe')\n{IMPORT}\n")
+        setup.add_settings(f"import sys\nsys.path.append('recipe')\n{IMPORT}\n")
     setup.set_up()
     assert setup.jobs() == [job] and is_hooked(job)
 
@@ -180,10 +109,6 @@ from i6_core.returnn import ReturnnTrainingJob
 class OwnCommand(ReturnnTrainingJob):
     def _get_run_cmd(self, flag="--own"):
         return [*super()._get_run_cmd(), flag, self.returnn_root.join_right("tools/dump.py").get_path()]
-
-class OwnScript(ReturnnTrainingJob):
-    def _get_run_cmd(self):
-        return ["torchrun", "/somewhere/train.py"]
 """
 
 
@@ -204,7 +129,7 @@ KINDS = """
         "single, taken in": training(settings={"torch_distributed": None, "n": 1}, **single),
         "left out": training(settings={"n": 2}),
         "mpirun": training(settings={"n": 3}, distributed_launch_cmd="mpirun"),
-        "own script": training(mine.OwnScript),
+        "two nodes, no Slurm": training(settings={"n": 4}, multi_node_slots=2),
     }
     kinds["single, taken in"].returnn_dist_compat, kinds["left out"].returnn_dist_compat = True, False
     jobs = list(kinds.values())
@@ -213,19 +138,17 @@ KINDS = """
 
 
 def test_which_jobs_are_hooked_and_which_are_warned_of_once(setup):
-    (setup.folder / "recipe/mine.py").write_text(SUBCLASSES)
-    setup.configure(f"{IMPORT}, mine", KINDS)
+    setup.configure(IMPORT, KINDS)
     assert "returnn_dist_compat: " not in setup.set_up(STOCK).output
     kinds = {kind: setup.folder / path for kind, path in eval((setup.folder / "kinds").read_text()).items()}
     assert not list(setup.folder.glob("work/**/dist_compat"))
 
     warnings = [line for line in setup.set_up().output.splitlines() if "returnn_dist_compat: " in line]
     assert setup.jobs() == sorted(kinds.values())
-    assert [kind for kind, job in kinds.items() if is_hooked(job)] == ["plain", "single, taken in", "mpirun"]
+    assert [kind for kind, job in kinds.items() if not is_hooked(job)] == ["left out"]
     assert [kind for kind, job in kinds.items() if b"RETURNN_DIST_COMPAT" in saved(job)] == ["left out"]
-    assert not (kinds["single"] / "dist_compat").exists() and len(warnings) == 2
-    assert any(kinds["mpirun"].name in line and 'distributed_launch_cmd="torchrun"' in line for line in warnings)
-    assert any(kinds["own script"].name in line and "cannot be hooked" in line for line in warnings)
+    (warning,) = warnings
+    assert kinds["two nodes, no Slurm"].name in warning and "needs the Slurm engine" in warning
 
 
 QUEUE = """
@@ -243,8 +166,7 @@ def engine():  # a STAND-IN for a cluster, on which the job waits for its GPUs
 def test_a_job_that_is_queued_already_is_hooked_when_the_manager_restarts(setup):
     setup.set_up()
     (job,) = setup.jobs()
-    with (setup.folder / "settings.py").open("a") as settings:
-        settings.write(QUEUE)
+    setup.add_settings(QUEUE)
     setup.configure(IMPORT)
     result = setup.sis("m", "-r", timeout=60, until=lambda _: is_hooked(job))
     assert is_hooked(job) and "queue(1)" in result.output and not list(job.glob("submit_log.*"))
@@ -263,7 +185,7 @@ def test_sisyphuss_clean_up_does_not_follow_our_links_into_returnn(setup):
             job._sis_cleanable = lambda: True
             job._sis_cleanup()
     """)
-    assert (job / "finished.tar.gz").exists() and not (job / "dist_compat").exists()
+    assert (job / "finished.tar.gz").exists()
     assert sorted((setup.folder / "returnn").rglob("*")) == before and "finished; hooked" in setup.listing()
 
 
@@ -274,4 +196,4 @@ def test_torchrun_keeps_the_hash_and_a_finished_job_is_not_prepared(setup):
     (job / "finished").touch()
     setup.configure(IMPORT)
     setup.set_up()
-    assert setup.jobs() == [job] and not (job / "dist_compat").exists() and not is_hooked(job)
+    assert setup.jobs() == [job] and not (setup.folder / "work/dist_compat").exists() and not is_hooked(job)

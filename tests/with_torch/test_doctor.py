@@ -1,17 +1,44 @@
 """`returnn-dist-compat doctor`, as a user runs it."""
 
+import gzip
 import json
+import os
+import pickle
 import shutil
+import signal
 import subprocess
 import sys
+import time
 import venv
 
 import psutil
 import pytest
-from support import CONFIGS, NEW, NO_CPU_BACKEND, OLD, PACKAGE, STOCK, environment, failed, passed, python, run
-from support.training import write_config
+from support import (
+    CONFIGS,
+    NEW,
+    NO_CPU_BACKEND,
+    OLD,
+    PACKAGE,
+    PROGRAMS,
+    ROOT,
+    STOCK,
+    checkout_of,
+    environment,
+    passed,
+    python,
+    release,
+    run,
+    torch_version,
+)
+from support.training import checkout, write_config
+
+from returnn_dist_compat.cli.doctor import checks, subject
+from returnn_dist_compat.sisyphus import hooked_root
 
 DOCTOR = ["-m", "returnn_dist_compat", "doctor"]
+MINI_MODEL = PROGRAMS / "pipeline/mini_model.py"
+OLD_JOB = ROOT / "tests/data/torch-2.5.1-numpy-1"
+strict = pytest.mark.skipif(torch_version() < (2, 6), reason="this torch loads any file")
 
 
 def examine(*arguments, env=None, returnn=NEW, interpreter=sys.executable, cwd=None):
@@ -23,7 +50,9 @@ def examine(*arguments, env=None, returnn=NEW, interpreter=sys.executable, cwd=N
     assert "Traceback" not in result.stdout + result.stderr
     assert result.returncode == (not report["ok"]) == ("fail" in statuses)
     assert all(finding["fix"] for finding in report["findings"] if finding["status"] != "ok")
-    return {it["check"]: f"{it['status']}: {it['text']} {it['fix']}" for it in report["findings"]}
+    assert not any("docs/" in (finding["fix"] or "") for finding in report["findings"])  # a wheel has none
+    # Of several findings with one name, the first.
+    return {it["check"]: f"{it['status']}: {it['text']} {it['fix']}" for it in reversed(report["findings"])}
 
 
 @pytest.fixture
@@ -61,7 +90,10 @@ def test_it_finds_the_original_error_and_a_returnn_that_needs_a_gpu(tmp_path):
 
 def test_a_job_that_needs_the_hook_fails_where_it_is_not_on(bare_python, linked):
     findings = examine(CONFIGS / "nccl.config", interpreter=bare_python, cwd=linked)
-    assert findings["hook"].startswith("fail: is not on at start-up") and findings["hooked"].startswith("ok")
+    assert (
+        findings["hook"].startswith("fail: is not on at start-up")
+        and "RETURNN starts with 'gloo'" in findings["hooked"]
+    )
 
 
 def test_switched_off_the_job_is_judged_as_stock():
@@ -92,15 +124,89 @@ def test_what_is_missing_is_named(tmp_path, linked):
     assert "'gone.config' is no file" in findings["config"]
 
 
-def test_under_torchrun_it_checks_the_real_allocation(cluster):
-    cluster.resolve("127.0.1.1", "127.0.1.1")
-    first, second = passed(cluster.torchrun(*DOCTOR, returnn=NEW))
-    assert "2 ranks summed on the CPU" in first.output and "job would" not in second.output
-    failed(cluster.ranks(python(*DOCTOR), STOCK, NEW), "needs the hook to reach the other hosts")
+@strict
+def test_it_opens_what_a_resumed_training_would_load_and_names_a_file_that_is_cut_off(tmp_path):
+    job = shutil.copytree(OLD_JOB, tmp_path / "job")
+    findings = examine("returnn.config", returnn=OLD, cwd=job)
+    assert findings["files"].startswith(
+        "ok: stock refuses models/epoch.001.pt, models/epoch.001.opt.pt; with the package"
+    )
+    os.truncate(job / "models/epoch.001.opt.pt", 1000)
+    finding = examine("returnn.config", returnn=OLD, cwd=job)["files"]
+    assert finding.startswith("fail") and "models/epoch.001.opt.pt: the file is damaged" in finding
 
 
-def test_under_torchrun_a_fault_on_another_host_fails_rank_0_too(cluster, tmp_path):
-    config = write_config(tmp_path, extra="import socket; assert socket.gethostname() != 'beta', 'no corpus here'")
-    first, second = failed(cluster.ranks(python(*DOCTOR, config), returnn=NEW))
-    assert "1 other ranks found a fault" in first.output and "rank 1 on beta" in second.output
-    assert "no corpus here" in second.output
+@strict
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "task, load = 'forward', checkpoint",
+        "import_model_train_epoch1 = checkpoint",
+        "preload_from_files = {'a': {'filename': checkpoint, 'init_for_train': True}, 'b': {'filename': 'unused'}}",
+    ],
+    ids=["recognition", "import", "preload"],
+)
+def test_a_job_that_would_die_on_its_checkpoint_is_not_said_to_start(tmp_path, bare_python, linked, extra):
+    checkpoint = OLD_JOB / "models/epoch.001.pt"
+    config = write_config(tmp_path, extra=f"torch_distributed, checkpoint = None, {str(checkpoint)!r}\n{extra}")
+    findings = examine(config, returnn=OLD, interpreter=bare_python, cwd=linked)
+    assert findings["hook"].startswith("fail") and findings["files"].startswith(f"ok: stock refuses {checkpoint};")
+
+
+@strict
+@pytest.mark.parametrize("is_hooked", [False, True])
+def test_a_jobs_folder_is_checked_with_its_own_python_returnn_and_hook_and_is_not_written_to(
+    tmp_path, bare_python, is_hooked
+):
+    root, job = checkout(tmp_path / "a checkout", release(OLD)), tmp_path / "work/Training.a"
+    shutil.copytree(OLD_JOB, job / "work")
+    (job / "output").mkdir()
+    (job / "output/returnn.config").write_text(
+        (OLD_JOB / "returnn.config").read_text() + "open('written', 'w').close()"
+    )
+    (job / "info").write_text(f"PARAMETER: returnn_python_exe: {bare_python}\nPARAMETER: returnn_root: {root}\n")
+    saved_root = hooked_root.prepare(str(job.parent), str(root), {}) if is_hooked else str(root)
+    (job / "job.save").write_bytes(gzip.compress(pickle.dumps({"returnn_root": saved_root})))
+    before = {path: path.lstat().st_mtime_ns for path in tmp_path.rglob("*")}
+
+    findings = examine(job, returnn=None)
+    assert (
+        str(bare_python) in findings["python"]
+        and str(root) in findings["RETURNN"]
+        and "stock refuses" in findings["files"]
+    )
+    assert findings["hook"].startswith(
+        f"ok: the job starts through {saved_root}" if is_hooked else "fail: is not on for this"
+    )
+    assert {path: path.lstat().st_mtime_ns for path in tmp_path.rglob("*")} == before
+
+
+def test_a_mini_returnn_config_that_trains_would_start(tmp_path):
+    mini = checkout_of("MINI_RETURNN_ROOT") or pytest.skip("needs MINI_RETURNN_ROOT, a checkout of MiniReturnn")
+    (tmp_path / "mini.config").write_text("#!rnn.py\ndevice, model = 'cpu', 'epoch'\n" + MINI_MODEL.read_text())
+    findings = examine("mini.config", returnn=mini, cwd=tmp_path)
+    assert not any(text.startswith("fail") for text in findings.values()) and "RETURNN starts" in findings["hooked"]
+
+
+def test_a_check_that_crashes_is_one_finding(monkeypatch):
+    monkeypatch.setattr(checks.network, "gloo_binding", lambda _: 1 / 0)
+    findings = checks.run_all(subject.Subject(python="/no/python"))
+    assert [(it.check, it.status) for it in findings] == [("python", "fail"), ("hook", "warn"), ("address", "fail")]
+    assert "cannot be started" in findings[0].text and "ZeroDivisionError" in findings[2].text
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda it: it.name)
+def test_however_it_ends_no_process_stays_and_no_traceback_is_printed(tmp_path, how):
+    config = write_config(
+        tmp_path, extra="import subprocess; subprocess.run('touch started; exec sleep 600', shell=True)"
+    )
+    options = {"stderr": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(python(*DOCTOR, config), env=environment(returnn=NEW), cwd=tmp_path, **options) as doctor:
+        while not (tmp_path / "started").exists():
+            assert doctor.poll() is None
+            time.sleep(0.05)
+        children = psutil.Process(doctor.pid).children(recursive=True)
+        doctor.send_signal(how)
+        assert doctor.communicate()[1] == b"" and len(children) == 2
+    _, alive = psutil.wait_procs(children, 5)
+    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []

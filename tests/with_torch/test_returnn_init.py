@@ -205,3 +205,20 @@ def test_a_job_whose_gpus_have_failed_stops_and_names_the_way_on(visible):
     command, env = python(GROUP, "lost", {"backend": "nccl"}, {"device": "cpu"}), {"CUDA_VISIBLE_DEVICES": visible}
     failed(ranks(command, env, OLD), "ClusterError", f"={visible}), but torch sees none", "COMPAT_BACKEND=gloo")
     passed(ranks(command, {**env, "RETURNN_DIST_COMPAT_BACKEND": "gloo"}, OLD, size=1))
+
+
+def test_ranks_meet_though_others_hold_their_first_ports(tmp_path):
+    passed(run(python(PROGRAMS / "of_returnn/taken_port.py", tmp_path)))
+
+
+@pytest.mark.parametrize("version", [RELEASES[0], OLD, NEW])
+def test_the_timeout_variable_holds_on_every_returnn(version):
+    command = python(PROGRAMS / "of_returnn/slow_rank_0.py")
+    result = ranks(command, {"RETURNN_DIST_COMPAT_TIMEOUT": " 20 "}, version)[1]
+    assert passed(result).output.endswith("timeout 20.0\n")
+
+
+def test_a_rank_that_waits_for_longer_than_the_timeout_dies_and_a_bad_value_is_named():
+    command = python(PROGRAMS / "of_returnn/slow_rank_0.py", 12)
+    failed(ranks(command, {"RETURNN_DIST_COMPAT_TIMEOUT": 8}, OLD, grace=0)[1], "Timed out waiting 8000ms")
+    failed(ranks(command, {"RETURNN_DIST_COMPAT_TIMEOUT": "2h"}, OLD, size=1), "TIMEOUT is '2h', and must be a number")

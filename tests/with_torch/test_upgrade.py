@@ -30,7 +30,8 @@ def without(fix):
 def test_a_config_with_numpys_reprs_trains_as_the_one_that_numpy_1_wrote(tmp_path, version):
     def train(name, rates, size, env=None):
         # The dataset's function is called in a data worker, if this RETURNN has them.
-        extra = f"learning_rates = [{rates}]\nnum_epochs = {size}\ndef train(_data=train): return {{**_data, 'minlen': {size}}}"
+        extra = f"learning_rates = [{rates}]\nnum_epochs = {size}\n"
+        extra += f"def train(_data=train): return {{**_data, 'minlen': {size}}}"
         config = write_config(tmp_path / name, extra=SINGLE + extra)
         return run(rnn(config), env, version, cwd=config.parent)
 

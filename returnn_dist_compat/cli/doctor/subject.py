@@ -12,6 +12,7 @@ from typing import Mapping, NamedTuple, Sequence
 
 from ...core import settings
 from ...sisyphus import hooked_root, job_folder
+from ...sisyphus.basics import read_text
 
 
 class Subject(NamedTuple):
@@ -39,11 +40,11 @@ def subject_of(path: str | None, scratch: str) -> Subject:
 
 def _of_job(job: Path, scratch: str) -> Subject:
     """From `info`, `rnn.sh` and the bytes of `job.save`. Nothing is unpickled."""
-    info, saved = job_folder.read_text(job / "info"), job_folder.read_saved_job(job)
+    info, saved = read_text(job / "info"), job_folder.read_saved_job(job)
     parameters = {name: value for name, value in re.findall(r"(?m)^PARAMETER: (\w+): (.*)", info) if value != "None"}
     words: list[str] = []
     with contextlib.suppress(ValueError):
-        words = shlex.split(job_folder.read_text(job / "work/rnn.sh"), comments=True)
+        words = shlex.split(read_text(job / "work/rnn.sh"), comments=True)
     script = next((index for index, word in enumerate(words) if word.endswith("/rnn.py")), None)
     python = parameters.get("returnn_python_exe")
     root = parameters.get("returnn_root")

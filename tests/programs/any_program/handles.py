@@ -16,15 +16,23 @@ with stand_in.gpu_host():
     dist.init_process_group("nccl")
 store = dist.distributed_c10d._get_default_store()
 METHODS = [name for name in vars(torch._C._distributed_c10d.Work) if not name.startswith(("__", "_pybind", "unbox"))]
+METHODS = [name for name in METHODS if name != "_get_sequence_number"]  # no two calls have the same
 
 
 def answers(work, names):
     def answer(name):
         try:
-            value = getattr(work, name)()
+            value = getattr(work, name)
+            value = value() if callable(value) else value
         except Exception as error:
             return type(error)
-        return value if isinstance(value, (bool, int, type(None))) else len(value) if type(value) is list else "object"
+        return (
+            value
+            if isinstance(value, (int, timedelta, type(None)))
+            else len(value)
+            if type(value) is list
+            else "object"
+        )
 
     return {name: answer(name) for name in names}
 
@@ -47,7 +55,7 @@ if not rank:
         ours.wait(timedelta(milliseconds=50))
     store.set("asked", "")
 own.wait(), ours.wait()
-assert answers(ours, METHODS) == answers(own, METHODS)
+assert answers(ours, METHODS) == answers(own, METHODS), (answers(ours, METHODS), answers(own, METHODS))
 
 # Autograd sees no change where NCCL shows it none.
 for call in (

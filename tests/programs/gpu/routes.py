@@ -5,7 +5,7 @@ import sys
 
 import torch
 import torch.distributed as dist
-from on_gpu import calls, rank, reaches_nccl, size
+from on_gpu import calls, destroy_together, rank, reaches_nccl, size
 
 if sys.argv[1] == "RETURNN":
     from returnn.config import Config
@@ -31,6 +31,6 @@ actions = {"barrier": dist.barrier, "objects": lambda: dist.all_gather_object([N
 if "cpu" in sys.argv:
     actions.update(collectives("cpu"))
 routes = {name: reaches_nccl(action) for name, action in actions.items()}
-dist.destroy_process_group()
+destroy_together()
 routes["teardown"] = calls("ncclCommAbort", "ncclCommDestroy") > 0
 print("ROUTES", json.dumps(routes))

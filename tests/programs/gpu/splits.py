@@ -16,4 +16,4 @@ for group in [*groups, split_group(of_the_world, [everyone])]:
     if "cpu" in sys.argv:
         dist.all_reduce(total := torch.ones(1), group=group)
         assert total.item() == group.size()
-dist.destroy_process_group()
+on_gpu.destroy_together()

@@ -7,4 +7,4 @@ import torch.distributed as dist
 dist.init_process_group("nccl")
 dist.all_reduce(torch.ones(1).to(on_gpu.device), group=dist.new_group())
 dist.barrier()
-dist.destroy_process_group()
+on_gpu.destroy_together()

@@ -31,7 +31,7 @@ elif sys.argv[1] == "enwik8":
     with zipfile.ZipFile("enwik8.zip", "w") as archive:
         archive.writestr("enwik8", "aü" * 10)
     corpus = Enwik8Corpus.__new__(Enwik8Corpus)
-    corpus.name, corpus._zip_filename, corpus._hdf_filename = "enwik8", "enwik8.zip", "enwik8.hdf5"
+    corpus.name, corpus.path = "enwik8", "."
     corpus._create_hdf()
     import h5py
 

@@ -154,9 +154,10 @@ int ncclCommUserRank(Communicator *communicator, int *rank) { *rank = communicat
 int ncclCommGetAsyncError(Communicator *communicator, int *error) { *error = SUCCESS; return SUCCESS; }
 
 /* Every peer is taken to have sent what this rank did, which gets DDP past its comparison of the models. */
+static const size_t ITEM_BYTES[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2}; /* by ncclDataType_t */
+
 COUNTER(ncclAllGather)
 int ncclAllGather(const char *from, char *to, size_t count, int type, Communicator *communicator) {
-    static const size_t ITEM_BYTES[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2}; /* by ncclDataType_t */
     size_t bytes = count * ITEM_BYTES[type];
     COUNTED(ncclAllGather);
     for (int peer = 0; peer < communicator->size; peer++)
@@ -164,7 +165,13 @@ int ncclAllGather(const char *from, char *to, size_t count, int type, Communicat
     return SUCCESS;
 }
 
-COUNTS_ONLY(ncclAllReduce) COUNTS_ONLY(ncclBcast) COUNTS_ONLY(ncclBroadcast) COUNTS_ONLY(ncclReduce)
+COUNTER(ncclBroadcast)
+int ncclBroadcast(const char *from, char *to, size_t count, int type) {
+    COUNTED(ncclBroadcast);
+    return from ? cudaMemcpy(to, from, count * ITEM_BYTES[type]) : SUCCESS;
+}
+
+COUNTS_ONLY(ncclAllReduce) COUNTS_ONLY(ncclBcast) COUNTS_ONLY(ncclReduce)
 COUNTS_ONLY(ncclReduceScatter) COUNTS_ONLY(ncclSend) COUNTS_ONLY(ncclRecv)
 COUNTS_ONLY(ncclCommAbort) COUNTS_ONLY(ncclCommDestroy)
 SUCCEEDS(ncclGroupStart) SUCCEEDS(ncclGroupEnd) SUCCEEDS(ncclCommFinalize)

@@ -1,0 +1,69 @@
+"""What the package costs a Sisyphus setup, and how long `jobs` takes to read one."""
+
+import gzip
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+
+from support import CONFIGS, NEW, STOCK, passed, python, release, run
+from support.job_folders import CURED
+from support.sisyphus import I6_CORE, SISYPHUS
+from support.training import checkout
+
+from .figures import compare, exact, instructions, not_run
+
+MANAGER = Path(__file__).with_name("manager.py")
+
+
+def example_setup(folder):
+    if not (SISYPHUS and I6_CORE):
+        not_run("needs SISYPHUS_ROOT and I6_CORE_ROOT")
+    setup = shutil.copytree(CONFIGS / "sisyphus", folder)
+    (setup / "recipe").mkdir()
+    (setup / "recipe/i6_core").symlink_to(I6_CORE)
+    checkout(setup / "returnn", release(NEW))
+    return setup
+
+
+def graph(folder):
+    setup = example_setup(folder / "setup")
+    passed(run(python(MANAGER, SISYPHUS, "load", 1, "with"), cwd=setup))  # leaves the bytecode for both sides
+    ours, stock = (instructions(python(MANAGER, SISYPHUS, "load", 10_000, it), {}, setup) for it in ("with", "without"))
+    exact(f"loading 10,000 trainings, in instructions (of {stock / 1e9:.0f}G)", ours / stock, 1.02, "x")
+
+
+def job_folders(folder):
+    def usage(name, env):
+        setup = example_setup(folder / name)
+        passed(run(python(MANAGER, SISYPHUS, "set up", 100, "with"), env, cwd=setup))
+        paths = [Path(top, it) for top, folders, files in os.walk(setup / "work") for it in folders + files]
+        shared = [path for path in paths if "dist_compat" in path.parts]
+        return [(len(it), sum(path.lstat().st_blocks for path in it) / 2) for it in (set(paths) - set(shared), shared)]
+
+    (ours, shared), (stock, _) = usage("with", {}), usage("none", STOCK)
+    exact("a job's folder, more inodes", (ours[0] - stock[0]) / 100, 10)
+    exact("a job's folder, more space", (ours[1] - stock[1]) / 100, 20, " KB")
+    print(f"  once for each setup: {shared[0]} inodes, {shared[1]:.0f} KB")
+    output = passed(run(python(MANAGER, SISYPHUS, "time", 4000, "with"), cwd=example_setup(folder / "time"))).output
+    compare("setting up a job", *json.loads(output.partition("TIMES")[2]), "ms")
+
+
+def jobs(folder):
+    """Of every hundred jobs, one has failed, nine are finished trainings, and the rest are other finished jobs."""
+    made, seconds = 0, {}
+    for count in (10_000, 100_000):
+        for number in range(made, count):
+            job = folder / f"work/Job.{number}"
+            (job / "output/models" if number % 10 == 0 else job).mkdir(parents=True)
+            files = {"finished": b""} if number % 100 else {"error.run.1": b"", "log.run.1": CURED.encode()}
+            if number % 10 == 0:
+                files.update({"output/returnn.config": b"torch_distributed = {}", "job.save": gzip.compress(b"")})
+            for name, content in files.items():
+                (job / name).write_bytes(content)
+        made, start = count, time.monotonic()
+        output = passed(run(python("-m", "returnn_dist_compat", "jobs"), cwd=folder, timeout=900)).output
+        seconds[count] = time.monotonic() - start
+        assert output.startswith(f"{count // 100} RETURNN jobs failed")
+    print(f"jobs: {seconds[10_000]:.1f} s for 10,000, and {seconds[100_000] / seconds[10_000]:.1f}x that for 100,000")

@@ -1,0 +1,41 @@
+"""Job folders laid out as Sisyphus does, for the commands that read them."""
+
+import gzip
+import os
+import pickle
+import time
+
+from . import NO_CPU_BACKEND
+
+CURED = f"Start Job: Job<...>\nRuntimeError: {NO_CPU_BACKEND}\n"
+SINGLE = "backend = 'torch'\n"
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+def make_job(setup, name="ReturnnTrainingJob.a", config="torch_distributed = {}\n", hooked=False, files=None, age=3600):
+    """`hooked` may be "format 1". All files are `age` seconds old."""
+    folder = setup / "work/i6_core/returnn/training" / name
+    (folder / "output/models" if "Training" in name else folder / "output").mkdir(parents=True)
+    root = f"{folder if hooked == 'format 1' else setup / 'work'}/dist_compat/0123456789ab"
+    saved = [Trap(), "returnn_root", root if hooked else "/returnn", "torch_distributed"]
+    (folder / "job.save").write_bytes(gzip.compress(pickle.dumps(saved)))
+    then = time.time() - age
+    for file, text in {"output/returnn.config": config, "info": "ALIAS: my/run\n", **(files or {})}.items():
+        if text is not None:
+            (folder / file).write_bytes(text.encode(errors="surrogateescape"))
+            os.utime(folder / file, (then, then))
+    return folder
+
+
+def failure(log, task="run.1"):
+    return {f"error.{task}": "", f"log.{task}": log}
+
+
+def submissions(*hours, progress=None, numbers=(1,)):
+    """The text of a submit_log, with one line for each time limit."""
+    each = [{"mem": 4.0, "time": it, "engine_name": "slurm", "completed_fraction": progress} for it in hours]
+    return "".join(f"{(list(numbers), it)!r}\n" for it in each)
