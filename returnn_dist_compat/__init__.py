@@ -7,9 +7,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
-    from typing import Sequence
+    from typing import Any
 
     from .groups.add_gloo import ensure_cpu_backend
     from .groups.host import resolve_backend
@@ -17,53 +15,46 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = ["ensure_cpu_backend", "install", "is_installed", "resolve_backend", "uninstall"]
 
-# The start-up table: each file of `fixes/`, and the modules that it waits for.
+# The start-up table: each file of `fixes/`, and the modules that it waits for. As text, it costs a start nothing.
 # Where several fixes wrap one function, the later one is called first.
-_FIXES: "dict[str, tuple[str, ...]]" = {
-    "data_workers": ("returnn.torch.distributed",),
-    "backend": ("returnn.torch.distributed",),
-    "timeout": ("returnn.torch.distributed",),
-    "launchers": ("returnn.torch.distributed", "returnn.util.basic"),
-    "ddp_iterations": ("returnn.torch.distributed",),
-    "engine_name": ("returnn.util.basic",),
-    "checkpoints": ("returnn.torch.engine",),
-    "learning_rates": ("returnn.learning_rate_control",),
-    "plain_learning_rates": ("returnn.learning_rate_control",),
-    "numpy_in_configs": ("returnn.util.basic",),
-    "numpy_removals": (
-        "returnn.util.task_system",
-        "returnn.datasets.generating",
-        "returnn.datasets.util.feature_extraction",
-    ),
-    "rasr_caches": ("returnn.sprint.cache",),
-    "warn_of_lost_data": ("returnn.datasets.distrib_files",),
-    "warn_of_drifting_rates": ("returnn.torch.engine",),
-    "sisyphus_jobs": ("sisyphus.graph", "sisyphus.manager", "sisyphus.toolkit", "sisyphus.cleaner"),
-}
-_FIXES_FOR_TOOLS: "dict[str, tuple[str, ...]]" = {  # only where the script's name has "torch_" in it
-    "tool_checkpoints": ("torch",),
-    "onnx_export": ("torch.onnx",),
-}
-_FIXES_EVERYWHERE: "dict[str, tuple[str, ...]]" = {
-    "any_program": ("torch",),
-    "lightning_backend": ("lightning.fabric.utilities.distributed", "lightning_fabric.utilities.distributed"),
-}
+_FIXES = """
+data_workers: returnn.torch.distributed
+backend: returnn.torch.distributed
+timeout: returnn.torch.distributed
+launchers: returnn.torch.distributed returnn.util.basic
+ddp_iterations: returnn.torch.distributed
+engine_name: returnn.util.basic
+checkpoints: returnn.torch.engine
+learning_rates: returnn.learning_rate_control
+plain_learning_rates: returnn.learning_rate_control
+numpy_in_configs: returnn.util.basic
+numpy_removals: returnn.util.task_system returnn.datasets.generating returnn.datasets.util.feature_extraction
+rasr_caches: returnn.sprint.cache
+warn_of_lost_data: returnn.datasets.distrib_files
+warn_of_drifting_rates: returnn.torch.engine
+sisyphus_jobs: sisyphus.graph sisyphus.manager sisyphus.toolkit sisyphus.cleaner
+"""
+_FIXES_FOR_TOOLS = """
+tool_checkpoints: torch
+onnx_export: torch.onnx
+"""
+_FIXES_EVERYWHERE = """
+any_program: torch
+lightning_backend: lightning.fabric.utilities.distributed lightning_fabric.utilities.distributed
+"""
 
 if "_Finder" not in globals():  # a reload keeps the finder and what it waits for
-    _active: "dict[str, tuple[str, ...]]" = {}
-    _awaited: "set[str]" = set()
+    _active = ""  # the lines of the table that are switched on
     _is_on = False
 
     class _Finder:
         @staticmethod
-        def find_spec(
-            name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
-        ) -> "ModuleSpec | None":
-            if name not in _awaited:
+        def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+            if name not in _active or name not in _active.split():
                 return None
-            from .core.imports import find_with_callback
+            from .fixes import find_spec
 
-            return find_with_callback(_Finder, name, path, target, _apply_fixes)
+            return find_spec(_Finder, _active, name, path, target)
 
 
 def install(everywhere: bool = False) -> None:
@@ -71,34 +62,23 @@ def install(everywhere: bool = False) -> None:
     global _is_on
     import os  # as a global, the finder would keep it alive into the shutdown, which adds 1% to every start
 
-    mode, skipped = "on", []
-    if "RETURNN_DIST_COMPAT" in os.environ or "RETURNN_DIST_COMPAT_SKIP" in os.environ:
-        from .core import settings
+    table = _FIXES + _FIXES_FOR_TOOLS if "torch_" in "".join(getattr(sys, "argv", ())[:1]) else _FIXES
+    if everywhere or "RETURNN_DIST_COMPAT" in os.environ or "RETURNN_DIST_COMPAT_SKIP" in os.environ:
+        from .core.table import chosen_by_the_user
 
-        mode = settings.mode()
-        if mode == "off":
-            return
-        skipped = settings.skipped_fixes([*_FIXES, *_FIXES_FOR_TOOLS, *_FIXES_EVERYWHERE])
-    _is_on = True
-    wanted = {**_FIXES_EVERYWHERE, **_FIXES} if everywhere or mode == "all" else {**_FIXES}
-    if "torch_" in "".join(getattr(sys, "argv", [])[:1]).rpartition("/")[2]:
-        wanted.update(_FIXES_FOR_TOOLS)
-    for name in skipped:
-        wanted.pop(name, None)
-    _activate(wanted)
+        table = chosen_by_the_user(table, _FIXES_EVERYWHERE, _FIXES_FOR_TOOLS, everywhere)
+    if table:
+        _is_on = True
+        _activate(table)
 
 
 def uninstall() -> None:
     """Undo every patch. Process groups that exist keep their backends."""
-    global _is_on
+    global _active, _is_on
     from .fixes import undo_all
 
-    _is_on = False
-    _active.clear()
-    _awaited.clear()
-    if _Finder in sys.meta_path:
-        sys.meta_path.remove(_Finder)
-    undo_all()
+    _active, _is_on = "", False
+    undo_all(_Finder)
 
 
 def is_installed() -> bool:
@@ -106,21 +86,16 @@ def is_installed() -> bool:
     return _is_on
 
 
-def _activate(fixes: "dict[str, tuple[str, ...]]") -> None:
+def _activate(table: str) -> None:
+    global _active
+    if table not in _active:
+        _active += table
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
-    _active.update(fixes)
-    _awaited.update(*fixes.values())
-    for module in sorted(_awaited.intersection(sys.modules)):
-        _apply_fixes(module)
+    if "torch" in sys.modules or "returnn" in sys.modules or "sisyphus" in sys.modules:
+        from .fixes import apply_to_imported
 
-
-def _apply_fixes(module: str, reloaded: bool = False) -> None:
-    from .fixes import apply
-
-    for name, modules in list(_active.items()):
-        if module in modules:
-            apply(name, module, reloaded)
+        apply_to_imported(_active)
 
 
 def __getattr__(name: str) -> object:
@@ -135,8 +110,8 @@ def __getattr__(name: str) -> object:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-# Sisyphus finds recipes by relative paths, and its workers change directory.
-__path__ = [__import__("os").path.abspath(__path__[0])]
+if __path__[0][0] != "/":  # Sisyphus finds recipes by relative paths, and its workers change directory
+    __path__ = [__import__("os").path.abspath(__path__[0])]
 install()
 if not _is_on:  # a Sisyphus worker drops RETURNN_DIST_COMPAT=0, so the manager has to pass it on
-    _activate({"sisyphus_jobs": _FIXES["sisyphus_jobs"]})
+    _activate(_FIXES[_FIXES.index("sisyphus_jobs") :].splitlines(True)[0])

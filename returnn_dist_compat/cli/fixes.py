@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from typing import NamedTuple, Sequence
 
-from .. import _FIXES, _FIXES_EVERYWHERE, _FIXES_FOR_TOOLS, _active, is_installed
 from ..core import settings
+from ..core.table import parse
 from ..fixes import named
 from .wording import hanging
 
@@ -21,11 +21,14 @@ class Entry(NamedTuple):
 
 
 def entries() -> list[Entry]:
-    table = {**_FIXES, **_FIXES_FOR_TOOLS, **_FIXES_EVERYWHERE}
-    skipped, found = settings.skipped_fixes(list(table)), []
-    for name, modules in table.items():
+    from .. import _FIXES, _FIXES_EVERYWHERE, _FIXES_FOR_TOOLS, _active, is_installed  # as they are now
+
+    found = []
+    for name, modules in parse(_FIXES + _FIXES_FOR_TOOLS + _FIXES_EVERYWHERE).items():
         fix = named(name)
-        is_active = is_installed() and (name in _active or (name in _FIXES_FOR_TOOLS and name not in skipped))
+        is_active = (
+            is_installed() and name in parse(_active + _FIXES_FOR_TOOLS) and name not in settings.skipped_names()
+        )
         symptoms = [symptom for error in fix.cures for symptom in error.symptoms]
         found.append(Entry(name, fix.summary, is_active, fix.needed_by, modules, symptoms))
     return sorted(found, key=lambda entry: entry.name != "backend")

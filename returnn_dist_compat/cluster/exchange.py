@@ -19,6 +19,7 @@ from typing import Any, Callable, Iterator, Mapping, NamedTuple, Protocol
 PROTOCOL = 2
 STEP_WAIT = 60  # seconds, once every rank is there
 _CLAIM_WAIT = 10  # seconds for the rank that has claimed a step to say how it ends: its very next request
+_BATCH = 64  # notes that rank 0 reads in one request
 _ROOT = "returnn_dist_compat"
 _TOKEN = f"{_ROOT}/{PROTOCOL}/token"
 _OPEN, _DONE, _GIVEN_UP = range(3)
@@ -99,8 +100,7 @@ class Exchange:
             self._post(_TOKEN, self._token)
         notes = [note]
         for _ in self._polls(patience):
-            while len(notes) < self.size and (text := self._read(self._key(f"note/{len(notes)}"))):
-                notes.append(json.loads(text))
+            notes += map(json.loads, self._read_notes(len(notes)))
             if len(notes) == self.size:
                 replies = decide(notes)
                 self.store.set(self._key("reply"), json.dumps(replies.common))
@@ -113,6 +113,20 @@ class Exchange:
             if self._state():
                 break
         return Incomplete(f"rank {len(notes)} did not take part")
+
+    def _read_notes(self, first: int) -> Iterator[str | bytes]:
+        """Those of the ranks from `first` on, up to one that is missing."""
+        store: Any = self.store
+        for start in range(first, self.size, _BATCH):
+            keys = [self._key(f"note/{rank}") for rank in range(start, min(start + _BATCH, self.size))]
+            if hasattr(store, "check") and hasattr(store, "multi_get") and store.check(keys):  # from torch 2.3
+                yield from store.multi_get(keys)
+                continue
+            for key in keys:
+                text = self._read(key)
+                if text is None:
+                    return
+                yield text
 
     def _send_note(self, note: object, patience: float) -> Incomplete | None:
         if self._step:
@@ -173,7 +187,7 @@ class Exchange:
         return f"{_ROOT}/{PROTOCOL}/{self._token}/{self._step}/{name}"
 
     def _longest_nap(self) -> float:
-        return max(0.02, self.size / 4000)  # so that waiting ranks send the store a bounded number of requests
+        return max(0.02, self.size / 2000)  # so that waiting ranks send the store a bounded number of requests
 
     def _polls(self, seconds: float) -> Iterator[None]:
         deadline, nap = time.monotonic() + seconds, self._longest_nap() / (16 if self.size < 100 else 1)

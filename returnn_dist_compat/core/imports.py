@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable, Sequence
 
-Callback = Callable[[str, bool], None]  # takes the module's name, and True as its code has just run
+Callback = Callable[[str], None]  # takes the module's name
 _searching: set[tuple[int, str]] = set()  # by thread and module
 
 
@@ -49,4 +49,4 @@ class _Loader:
             module.__spec__.loader = self._real
         self._real.exec_module(module)
         if sys.modules.get(module.__name__) is module:
-            self._callback(module.__name__, True)
+            self._callback(module.__name__)

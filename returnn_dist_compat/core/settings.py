@@ -1,10 +1,8 @@
-"""Our environment variables: every name, and how each is read."""
+"""Our environment variables: every name, and how each is read. A start may import this, so it imports little."""
 
 from __future__ import annotations
 
 import os
-import re
-from typing import Sequence
 
 from .report import warn_once
 
@@ -46,10 +44,10 @@ def timeout_in_seconds() -> float | None:
 
 
 def skipped_names() -> list[str]:
-    return re.findall(r"[^\s,;]+", os.environ.get(SKIP, "").lower().replace("-", "_"))
+    return os.environ.get(SKIP, "").lower().replace("-", "_").replace(",", " ").replace(";", " ").split()
 
 
-def skipped_fixes(known: Sequence[str]) -> list[str]:
+def skipped_fixes(known: list[str]) -> list[str]:
     """The same, with a warning of the names that are not `known`."""
     names = skipped_names()
     unknown = ", ".join(repr(name) for name in dict.fromkeys(names) if name not in known)

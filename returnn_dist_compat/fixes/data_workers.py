@@ -59,7 +59,7 @@ class _Activation:
     def __reduce__(self) -> tuple[object, ...]:
         package = sys.modules.get(_PACKAGE)
         if package and getattr(PathFinder.find_spec(_PACKAGE), "origin", None) == package.__file__:
-            return _activate, ("any_program" in package._active,)
+            return _activate, ("any_program:" in package._active,)
         return bool, ()  # the child could not import us, or gets the package in another way
 
 

@@ -29,9 +29,12 @@ _MOVE = (
 _POINT_TO_POINT = ("send", "recv", "recv_anysource")  # gloo gets these right, or refuses
 
 _INFERENCE_TENSORS_FAIL = torch_version() < (2, 6)  # gloo's threads write to them outside inference mode
+_gloo_serves_cuda = False  # in any group; until then, CUDA collectives are spared the look-up of their group
 
 
 def give_role(group: dist.ProcessGroup, role: Role) -> None:
+    global _gloo_serves_cuda
+    _gloo_serves_cuda |= role is Role.IN_PLACE_OF_NCCL
     state_of(group).role = role
     if role is not Role.LEFT_ALONE:
         for name in (*_ALL_REDUCE, "reduce", *_REDUCE_SCATTER, *_MOVE, *_POINT_TO_POINT, "barrier"):
@@ -44,19 +47,31 @@ def _patched_method(name: str) -> Function:
     original = getattr(dist.ProcessGroup, name)
 
     def method(self: dist.ProcessGroup, *args: Any, **kwargs: Any) -> Any:
-        state = states.get(self)
-        if state is None or state.role is Role.LEFT_ALONE:
-            return original(self, *args, **kwargs)
         first = args[0] if args else None
         while type(first) is list and first:
             first = first[0]
-        if getattr(first, "is_cuda", False) and state.role is not Role.IN_PLACE_OF_NCCL:
+        is_cuda = getattr(first, "is_cuda", False)
+        state = None if is_cuda and not _gloo_serves_cuda else states.get(self)
+        if state is None or state.role is Role.LEFT_ALONE or (is_cuda and state.role is not Role.IN_PLACE_OF_NCCL):
             return original(self, *args, **kwargs)
+        if name == "allreduce" and _is_plain_all_reduce(args) and not (kwargs or state.outstanding):
+            work = original(self, *args)  # by far the most frequent call, so it takes a short cut
+            if getattr(args[1], "asyncOp", True):
+                state.outstanding.add(work, accesses(args[0], ()))
+            return work
         return _on_gloo(name, original, self, state, args, kwargs)
 
     # By this name pybind11 sees that the call comes from a Python subclass's own method, and does not call it again.
     method.__code__ = method.__code__.replace(co_name=name)
     return method
+
+
+def _is_plain_all_reduce(args: Sequence[Any]) -> bool:
+    if len(args) != 2 or type(args[0]) is not list or len(args[0]) != 1 or type(args[1]) is not dist.AllreduceOptions:
+        return False
+    (tensor,), options = args
+    is_plain = type(tensor) is torch.Tensor and tensor.layout is torch.strided and not _is_mishandled(tensor)
+    return bool(is_plain and tensor.is_cpu and tensor.dtype is not torch.bool and not options.reduceOp == Op.AVG)
 
 
 def _on_gloo(

@@ -101,6 +101,8 @@ class Outstanding:
     """The calls of one group that may not be complete."""
 
     def __init__(self) -> None:
+        # Most calls are complete before the next is issued, and so are never entered into the regions.
+        self._newest: collections.deque[_Call] = collections.deque()
         self._calls: collections.deque[_Call] = collections.deque()
         self._starts: list[int] = []  # sorted, one for each region
         self._regions: list[_Region] = []
@@ -108,8 +110,10 @@ class Outstanding:
 
     def __bool__(self) -> bool:
         """Whether any call is left, once those at the front that are complete are forgotten."""
-        if self._calls:
+        if self._newest or self._calls:
             with self._lock:
+                while self._newest:
+                    self._enter(self._newest.popleft())
                 while self._calls and self._calls[0].is_done():
                     self._forget(self._calls.popleft())
         return bool(self._calls)
@@ -119,11 +123,7 @@ class Outstanding:
             call = _Call(work, touched)
         except RuntimeError:  # gloo's own reduce_scatter has no future. It has copied its input, and writes in wait().
             return
-        with self._lock:
-            self._calls.append(call)
-            for access in touched:
-                region = self._region_for(access)
-                (region.writers if access.writes else region.readers).add(call)
+        self._newest.append(call)
 
     def wait_for_conflicts(self, touched: list[Access]) -> None:
         for access in touched if self else ():
@@ -136,8 +136,15 @@ class Outstanding:
                     call.wait()
 
     def wait_for_all(self) -> None:
-        for call in list(self._calls):
+        for call in list(self._calls) if self else ():
             call.wait()
+
+    def _enter(self, call: _Call) -> None:
+        if not call.is_done():
+            self._calls.append(call)
+            for access in call.touched:
+                region = self._region_for(access)
+                (region.writers if access.writes else region.readers).add(call)
 
     def _span(self, access: Access) -> slice:
         """The regions that `access` reaches into."""

@@ -30,6 +30,7 @@ _RESTARTS = "PET_MAX_RESTARTS"
 _I6_CORES_MPIRUN = set("mpirun -np -bind-to none -map-by slot -mca pml ob1 btl ^openib --report-bindings".split())
 _PATIENCE = 300  # seconds: the nodes' workers, and their containers, start at their own pace
 _TORCHRUN_RENDEZVOUS = re.compile(r"(?:--|PET_)(?:rdzv[-_](?:endpoint|backend)|master[-_]addr|node[-_]rank)", re.I)
+_PET_RENDEZVOUS = ("PET_RDZV_ENDPOINT", "PET_RDZV_BACKEND", "PET_MASTER_ADDR", "PET_NODE_RANK")
 _MPI_RENDEZVOUS = re.compile(r"""OMPI_COMM_WORLD|PMI_RANK|["'](cpu:|cuda:)?mpi["',]""")
 
 
@@ -46,7 +47,7 @@ def needs_our_run(job: Job) -> bool:
     if not (getattr(job, "horovod_num_processes", None) and hasattr(job, "_get_run_cmd") and hasattr(job, "run")):
         return False
     uses_mpirun = getattr(job, "distributed_launch_cmd", "mpirun") == "mpirun"
-    return uses_mpirun or _nodes(job) > 1 or _RESTARTS in _variables_of(job)
+    return uses_mpirun or _nodes(job) > 1 or _gets_variable(job, _RESTARTS)
 
 
 def lacks_slurm(job: Job) -> bool:
@@ -58,7 +59,9 @@ def lacks_slurm(job: Job) -> bool:
     if _nodes(job) == 1 or not (options is not None or uses_torchrun or sets_torch_distributed(code)):
         return False
     has_own_command = sum("_get_run_cmd" in vars(cls) for cls in type(job).__mro__) > 1
-    if has_own_command or _has_torchrun_rendezvous([*_variables_of(job), _wrapper_text(job)]):
+    if has_own_command or _has_torchrun_rendezvous(
+        [*(it for it in _PET_RENDEZVOUS if _gets_variable(job, it)), _wrapper_text(job)]
+    ):
         return False
     engine = sys.modules["sisyphus.toolkit"].cached_engine()
     if hasattr(engine, "get_used_engine_by_rqmt"):  # an EngineSelector
@@ -152,12 +155,13 @@ def _nodes(job: Job) -> int:
     return getattr(job, "multi_node_slots", None) or 1
 
 
-def _variables_of(job: Job) -> set[str]:
-    """The names that the worker will set."""
+def _gets_variable(job: Job, name: str) -> bool:
+    """Whether the worker will have it."""
     environment = getattr(job, "_sis_environment", None)
-    names = {name for kind in ("set_vars", "set_vars_verbatim") for name in getattr(environment, kind, ())}
-    keeps_all = not getattr(environment, "cleanup_env", environment)
-    return names | {name for name in os.environ if keeps_all or name in getattr(environment, "keep_vars", ())}
+    if any(name in getattr(environment, kind, ()) for kind in ("set_vars", "set_vars_verbatim")):
+        return True
+    is_kept = not getattr(environment, "cleanup_env", environment) or name in getattr(environment, "keep_vars", ())
+    return is_kept and name in os.environ
 
 
 def _has_torchrun_rendezvous(texts: Iterable[str]) -> bool:

@@ -35,7 +35,8 @@ class Counting:
                 self.polls += 1
             else:
                 self.requests += 1
-                self.bytes += sum(len(it) for it in (*arguments, result) if isinstance(it, (str, bytes)))
+                values = [item for it in (*arguments, result) for item in (it if isinstance(it, list) else [it])]
+                self.bytes += sum(len(it) for it in values if isinstance(it, (str, bytes)))
             return result
 
         return call

@@ -86,6 +86,7 @@ class Pipeline(Setup):
         (folder / "output/models").mkdir(parents=True)
         (folder / "work").mkdir()
         if alias == "cut off":
+            shutil.copy(job / "work/learning_rates", folder / "work")
             for path in job.glob("output/models/epoch.001.*"):
                 shutil.copy(path, folder / "output/models")
         text = (job / "output/returnn.config").read_text().replace(str(job), str(folder))
@@ -114,9 +115,6 @@ class Pipeline(Setup):
 
 
 def test_two_commands_and_the_import_take_a_broken_setup_to_its_end(tmp_path, bare_python, slurm):
-    import onnx
-    import onnxruntime
-
     root = checkout_of("RETURNN_ROOT") or pytest.skip("needs RETURNN_ROOT, a checkout of rwth-i6/returnn")
     setup = Pipeline(tmp_path / "setup", bare_python, root, slurm, {"TWO_NODES": 1})
     setup.run_until_the_upgrade()
@@ -150,6 +148,13 @@ def test_two_commands_and_the_import_take_a_broken_setup_to_its_end(tmp_path, ba
     assert "np." not in (setup.job("cut off") / "output/learning_rates").read_text()
     assert "would start" in passed(setup.command("doctor", setup.job("recognition"))).output
     setup.check_against_trusted_loading(tmp_path)
+
+    check_the_export(setup, root, tmp_path)
+
+
+def check_the_export(setup, root, tmp_path):
+    import onnx
+    import onnxruntime
 
     export, model = setup.job("export"), setup.job("finished") / "output/models/epoch.002.pt"
     names = ["--input_names", "data,data:size1", "--output_names", "output,output:size1"]

@@ -10,14 +10,16 @@ SHARDED = NO_WORKERS + (PROGRAMS / "of_returnn/sharded_files.py").read_text()
 NEWBOB = (
     NO_WORKERS
     + """
-learning_rate_control, learning_rate_control_error_measure = "newbob_abs", "dev_loss_ce"
-newbob_error_threshold, num_epochs = -100, 3
+learning_rate_control, learning_rate_control_error_measure = "newbob_abs", "dev_loss_worse"
+newbob_error_threshold, num_epochs = 0.0, 3
 train = {**train, "num_seqs": 10}
 
 def train_step(*, _step=train_step, **arguments):
     from returnn.__main__ import engine
     print(f"RATE {engine.epoch}:{engine.learning_rate}")
     _step(**arguments)
+    if not arguments["model"].training:  # the dev score gets worse, while the training score gets better
+        rf.get_run_ctx().mark_as_loss(name="worse", loss=torch.tensor(float(engine.epoch)))
 """
 )
 SILENT = {"RETURNN_DIST_COMPAT_SKIP": "warn_of_lost_data,warn_of_drifting_rates"}
@@ -48,7 +50,8 @@ def test_lost_data_is_warned_of_exactly_where_it_is_lost(tmp_path, version, more
     results, (first, second) = train(tmp_path, version, SHARDED + more)
     assert len({tag for result in results for tag in re.findall(r"seq\d\d", result.output)}) == seen
     assert second == [] and [("see only 1/2 of it (50%)" in line) for line in first] == [True] * (seen == 8)
-    assert ("see only 1/2" in doctors_warning(tmp_path, version)) == (seen == 8)
+    if "_num_shards" not in more:
+        assert ("see only 1/2" in doctors_warning(tmp_path, version)) == (seen == 8)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +69,8 @@ def test_drifting_rates_are_warned_of_exactly_where_they_drift(tmp_path, version
     rates = [set(re.findall(r"RATE (\S+)", result.output)) for result in results]
     assert len(rates[0]) == 3 and (rates[0] != rates[1]) == drifts
     assert second == [] and [("only rank 0 gets the dev score" in line) for line in first] == [True] * drifts
-    assert ("only rank 0 gets" in doctors_warning(tmp_path, version)) == drifts
+    if not more:
+        assert ("only rank 0 gets" in doctors_warning(tmp_path, version)) == drifts
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,11 @@ import contextlib
 import importlib
 import os
 import zipfile
+from types import SimpleNamespace
 from typing import Any, Callable, Iterator, Sequence
 
-from ... import _active
-from ...core import checkpoints
+from ... import is_installed
+from ...core import checkpoints, settings
 from ...core.patching import Function, intercepting
 from ...core.versions import torch_version
 from ...fixes import warn_of_drifting_rates, warn_of_lost_data
@@ -73,7 +74,7 @@ def _load(path: str, optimizer_options: object) -> None:
     options: dict[str, object] = {"map_location": "cpu", **_strictness()}
     if torch_version() >= (2, 1) and zipfile.is_zipfile(path):
         options["mmap"] = True  # so that a large model takes no memory
-    if "checkpoints" in _active and checkpoints.torch_is_strict():
+    if is_installed() and "checkpoints" not in settings.skipped_names() and checkpoints.torch_is_strict():
         checkpoints.load(torch.load, optimizer_options, path, **options)
     else:
         torch.load(path, **options)
@@ -132,8 +133,9 @@ def _try_sharding(options: dict[str, object], ranks: int) -> str | None:
     def watch(original: Function, dataset: object, *args: Any, **kwargs: Any) -> None:
         raise _Seen(warn_of_lost_data.describe(dataset, original(dataset, *args, **kwargs)))
 
+    context = SimpleNamespace(rank=lambda: 0, size=lambda: ranks)
     try:
-        with intercepting(module, "_get_rank_and_size", lambda *_, **__: (0, ranks)):
+        with intercepting(importlib.import_module("returnn.torch.distributed"), "get_ctx", lambda *_, **__: context):
             with intercepting(module.DistributeFilesDataset, "_get_sub_dataset_dict", watch):
                 importlib.import_module("returnn.datasets.basic").init_dataset(options)
     except _Seen as seen:

@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from returnn_dist_compat.gloo import methods
 
-unpatched = dist.ProcessGroup.allreduce
+unpatched = vars(dist.ProcessGroup)["allreduce"]
 with stand_in.gpu_host():
     dist.init_process_group("nccl")
 patched, store = dist.ProcessGroup.allreduce, dist.distributed_c10d._get_default_store()
@@ -26,30 +26,37 @@ def microseconds(action):
 
 
 def in_turns(action, calls):
-    rounds = {patched: [], unpatched: []}
-    for turn in range(30):
-        for method in list(rounds)[:: (-1) ** turn]:
+    rounds = [(patched, []), (unpatched, [])]
+    for turn in range(200):
+        for method, times in rounds[:: (-1) ** turn]:
             dist.ProcessGroup.allreduce = method
-            rounds[method].append(statistics.fmean(microseconds(action) for _ in range(calls)))
+            times.append(statistics.median(microseconds(action) for _ in range(calls)))
     dist.ProcessGroup.allreduce = patched
-    return list(rounds.values())
+    return [times for _, times in rounds]
 
 
 small, large = torch.zeros(1), torch.zeros(1 << 20)
 times = {
-    "4 bytes": in_turns(lambda: dist.all_reduce(small), 200),
-    "4 bytes, asynchronous": in_turns(lambda: dist.all_reduce(small, async_op=True).wait(), 200),
-    "4 MB": in_turns(lambda: dist.all_reduce(large), 10),
+    "4 bytes": in_turns(lambda: dist.all_reduce(small), 25),
+    "4 bytes, asynchronous": in_turns(lambda: dist.all_reduce(small, async_op=True).wait(), 25),
+    "4 MB": in_turns(lambda: dist.all_reduce(large), 1),
 }
 
-if dist.get_rank():
-    store.wait(["issued"])
-handles = []
-issuing = [microseconds(lambda: handles.append(dist.all_reduce(row, async_op=True))) for row in torch.zeros(2030, 1)]  # noqa: B023
-store.set("issued", "")
-for handle in handles:
-    handle.wait()
-times["outstanding"] = issuing[2000:], issuing[10:40]
+
+def issuing(method, key):
+    """The times of the calls around the 10th, and around the 2,000th, while the peer holds them all up."""
+    dist.ProcessGroup.allreduce, handles, each = method, [], []
+    if dist.get_rank():
+        store.wait([key])
+    for row in torch.zeros(2000, 1):
+        each.append(microseconds(lambda: handles.append(dist.all_reduce(row, async_op=True))))  # noqa: B023
+    store.set(key, "")
+    for handle in handles:
+        handle.wait()
+    return statistics.median(each[-30:]), statistics.median(each[5:35])
+
+
+times["outstanding"] = list(zip(*(issuing(patched, f"issued {turn}") for turn in range(9))))
 
 group, on_cuda = dist.group.WORLD, [types.SimpleNamespace(is_cuda=True)]
 dist.ProcessGroup.allreduce = nothing = lambda *_: None
