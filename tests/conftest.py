@@ -17,6 +17,13 @@ def pytest_addoption(parser):
     parser.addoption("--only-expected-skips", action="store_true", help="fail a test that skips for another reason")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """With `-m gpu`, import no other test: a GPU node may lack what those need."""
+    if config.getoption("markexpr") == "gpu" and collection_path.match("test_*.py"):
+        return collection_path.parent.name != "with_gpu"
+    return None
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item):
     report = (yield).get_result()

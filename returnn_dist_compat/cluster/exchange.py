@@ -161,7 +161,9 @@ class Exchange:
         if self.store.add(f"{_ROOT}/protocol/{rank}", 0) not in (0, PROTOCOL):
             return True
         # gloo's first key. A torch that renames it, or has no `check` (up to 2.2), only makes us wait for longer.
-        return hasattr(self.store, "check") and bool(self.store.check([f"0//cpu//0/{rank}"]))
+        # If this rank's own is there too, both are left from an earlier group.
+        theirs, own = ([f"0//cpu//0/{it}"] for it in (rank, self.rank))
+        return hasattr(self.store, "check") and bool(self.store.check(theirs)) and not self.store.check(own)
 
     def _state(self) -> int:
         return self.store.add(self._key("state"), 0)

@@ -122,11 +122,11 @@ def examine(job: Path, errors: Sequence[KnownError], files: Listing | None = Non
         return None
     found = re.search(os.fsencode(hooked_root.PATTERN), saved)
     root = os.fsdecode(saved[saved.rfind(b"/", 0, found.start()) + 1 : found.end()]) if found else None
-    is_format_1 = bool(root and root.startswith(f"{job.resolve().name}/"))
+    is_format_2 = bool(root and not root.startswith(f"{job.resolve().name}/"))  # format 1 lies in the job's folder
 
     tasks = []
     for (name, number), own_files in started.items():
-        task = _examine_task(job, files, name, number, own_files, errors, is_format_1)
+        task = _examine_task(job, files, name, number, own_files, errors, is_format_2)
         needs_ranks = task.cause and task.cause.error and task.cause.error.fix == "launchers"
         tasks.append(task._replace(is_curable=task.is_curable and (is_distributed or not needs_ranks)))
     stopped = [task for task in tasks if task.state in STOPPED]
@@ -168,7 +168,7 @@ def resume_round(files: Listing, name: str, number: int) -> str:
 
 
 def _examine_task(
-    job: Path, files: Listing, name: str, number: int, own: list[str], errors: Sequence[KnownError], is_format_1: bool
+    job: Path, files: Listing, name: str, number: int, own: list[str], errors: Sequence[KnownError], is_format_2: bool
 ) -> Task:
     marker, first_log = (f"{kind}.{name}.{number}" for kind in ("error", "log"))
     logs = [it for it in own if it.startswith("log.")]
@@ -188,7 +188,7 @@ def _examine_task(
         return Task(name, number, State.ACTIVE)
 
     fix = reading.cause and reading.cause.error and reading.cause.error.fix
-    had_that_fix = reading.ran_with_us and (fix in _FIXES_OF_FORMAT_1 or not (is_format_1 or fix == "launchers"))
+    had_that_fix = reading.ran_with_us and (fix in _FIXES_OF_FORMAT_1 or is_format_2)
     return Task(name, number, state, log, reading.cause, bool(fix) and not had_that_fix)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import OLD, STOCK, passed, python, ranks, run
+from support.job_folders import CURED
 from support.sisyphus import IMPORT, Setup, is_hooked, needs_checkouts, saved
 from support.training import rnn
 
@@ -197,3 +198,23 @@ def test_torchrun_keeps_the_hash_and_a_finished_job_is_not_prepared(setup):
     setup.configure(IMPORT)
     setup.set_up()
     assert setup.jobs() == [job] and not (setup.folder / "work/dist_compat").exists() and not is_hooked(job)
+
+
+NEXT_SUBMISSION = """
+    from sisyphus import tk
+    (job,) = tk.sis_graph.jobs()
+    task, engine = job._sis_tasks()[1], tk.cached_engine()
+    engine.task_state = lambda *_: "unknown"  # it is in no queue
+    print("NEXT", task.state(engine, 1), engine.get_rqmt(task, 1)["time"])
+"""
+
+
+def test_resume_frees_a_job_from_retry_error_and_keeps_the_time_that_sisyphus_had_raised(setup):
+    setup.set_up()
+    (job,) = setup.jobs()
+    history = [([1], {"cpu": 2, "gpu": 0, "mem": 2.0, "time": hours}) for hours in (4.0, 8.0, 16.0, 16.0, 16.0)]
+    (job / "submit_log.run").write_text("".join(f"{it}\n" for it in history))
+    (job / "log.run.1").write_text(CURED)
+    assert "NEXT retry_error 16.0" in setup.script(NEXT_SUBMISSION).output
+    passed(setup.command("resume"))
+    assert "NEXT runnable 16.0" in setup.script(NEXT_SUBMISSION).output

@@ -155,8 +155,21 @@ def test_one_mpirun_for_each_node_is_refused_where_only_the_training_has_the_pac
     )
 
 
+ONE_WORKER = """
+def engine():  # a STAND-IN for SGE, which starts one worker however many nodes a job has
+    from sisyphus.localengine import LocalEngine
+
+    class Engine(LocalEngine):
+        def submit_call(self, call, logpath, rqmt, *rest):
+            return super().submit_call(call, logpath, {**rqmt, "multi_node_slots": None}, *rest)
+
+    return Engine(cpus=4)
+"""
+
+
 def test_under_another_engine_the_manager_says_so_and_the_job_fails_at_once(tmp_path, bare_python):
     setup = Setup(tmp_path / "setup", bare_python, NEW)
+    setup.add_settings(ONE_WORKER)
     job = configure(setup, multi_node_slots=2)
     output = setup.sis("m", "-r", until=lambda _: (job / "error.run.1").exists()).output
     assert re.search(r"(?s)will fail: [^\n]* needs the Slurm engine.*Submit to queue", output)

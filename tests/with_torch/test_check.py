@@ -97,6 +97,13 @@ def test_a_peer_with_another_protocol_is_not_waited_for(other):
     assert (status, token) == (Status.PEER_WENT_ON, None) and f"rank {other} did not take part" in reason
 
 
+def test_the_keys_of_an_earlier_gloo_are_not_taken_for_a_peer_that_has_gone_on():
+    stores = clients(2)
+    for rank in (0, 1):
+        stores[0].set(f"0//cpu//0/{rank}", "an address")
+    one_token(with_one_late(stores, 1, 0.2))
+
+
 class Trap:
     def __reduce__(self):
         return print, ("UNPICKLED",)
