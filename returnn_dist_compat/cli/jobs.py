@@ -97,7 +97,7 @@ def describe(report: JobReport) -> Entry:
         alias=report.alias,
         state=report.state.value,
         distributed=report.is_distributed,
-        hooked=bool(report.hooked_root),
+        hooked=report.is_hooked,
         cause=task and (error.cause if error and (task.is_curable or not error.fix) else _UNKNOWN),
         fix=error.fix if error and report.is_curable else None,
         curable=report.is_curable,
@@ -109,12 +109,12 @@ def describe(report: JobReport) -> Entry:
 def _next_step(report: JobReport) -> str:
     task = report.worst
     if task is None:
-        needs_nothing = report.state is State.FINISHED or report.hooked_root
+        needs_nothing = report.state is State.FINISHED or report.is_hooked
         return "nothing" if needs_nothing else f"{IMPORT}, and restart the manager"
     if task.is_curable:
         command = f"returnn-dist-compat resume {shlex.quote(str(report.path))}"
         step = f"run `{command}`, and restart the manager. Do not clear the job"
-        return step if report.hooked_root else f"{IMPORT}, {step}"
+        return step if report.is_hooked else f"{IMPORT}, {step}"
     read = f"read {task.log}" if task.log else "its task has left no log"
     error = task.cause and task.cause.error
     if error and error.fix:

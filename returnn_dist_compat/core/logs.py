@@ -16,7 +16,7 @@ _COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]")
 _FRAME = re.compile(rb'File "([^"\n]{1,1000})", line \d')
 # An exception's last line, after what torchrun, srun and mpirun put in front.
 _EXCEPTION = re.compile(r"(\s*(\[[^\]]*\](<\w+>)?:?|\d+:))*\s*[\w.]*(Error|Exception)(:|\s*$)")
-_OUR_TRACE = re.compile(re.escape(PREFIX.encode()) + rb"|/dist_compat/[0-9a-f]{12}/")
+_OUR_TRACE = re.compile(re.escape(PREFIX.encode()) + rb"|dist_compat/[0-9a-f]{12}/")
 
 
 class Cause(NamedTuple):

@@ -2,8 +2,8 @@
 
 All jobs of a setup share them. They lie in the work folder, the one place that every job is sure to see:
 
-    WORK/dist_compat/package-DIGEST/returnn_dist_compat/    one copy of this package for each release
-    WORK/dist_compat/DIGEST/                                one for each RETURNN, release and choice of settings
+    WORK/.dist_compat/package-DIGEST/returnn_dist_compat/   one copy of this package for each release
+    WORK/.dist_compat/DIGEST/                               one for each RETURNN, release and choice of settings
         rnn.py                  entry.py
         tools/*.py              links to that rnn.py
         .hook/job.json          where the real root and the package are, and our environment variables
@@ -23,8 +23,8 @@ import shutil
 from pathlib import Path
 from typing import Mapping, NamedTuple
 
-FOLDER = "dist_compat"
-PATTERN = rf"/{FOLDER}/[0-9a-f]{{12}}"
+FOLDER = ".dist_compat"  # hidden, or a user's `rm work/*/*/*/*/error*` would follow our links into RETURNN
+PATTERN = r"/\.?dist_compat/[0-9a-f]{12}"  # in either format
 
 _PACKAGE = next(folder for folder in Path(__file__).resolve().parents if (folder / "launch.py").is_file())
 # Read at import: the package may be upgraded or removed under a manager that runs for weeks.

@@ -59,7 +59,7 @@ class JobReport(NamedTuple):
     path: Path
     alias: str | None
     is_distributed: bool
-    hooked_root: str | None  # the end of its path, from the folder above `dist_compat`
+    is_hooked: bool
     state: State
     stopped: Sequence[Task] = ()
     has_running_task: bool = False
@@ -104,7 +104,7 @@ def find_jobs(top: Path, unreadable: Callable[[Path], None]) -> Iterator[tuple[P
                 yield folder, files
             elif not files and not os.access(folder, os.R_OK):
                 unreadable(folder)
-            elif ".hook" not in files:  # a hooked root leads into RETURNN
+            elif folder.name != hooked_root.FOLDER:  # that leads into RETURNN
                 waiting += sorted((it.path for it in files.values() if _is_folder(it)), reverse=True)
 
 
@@ -121,8 +121,7 @@ def examine(job: Path, errors: Sequence[KnownError], files: Listing | None = Non
     if not (is_distributed or runs_returnn):
         return None
     found = re.search(os.fsencode(hooked_root.PATTERN), saved)
-    root = os.fsdecode(saved[saved.rfind(b"/", 0, found.start()) + 1 : found.end()]) if found else None
-    is_format_2 = bool(root and not root.startswith(f"{job.resolve().name}/"))  # format 1 lies in the job's folder
+    is_format_2 = bool(found and hooked_root.FOLDER.encode() in found[0])
 
     tasks = []
     for (name, number), own_files in started.items():
@@ -134,7 +133,7 @@ def examine(job: Path, errors: Sequence[KnownError], files: Listing | None = Non
         return None
     alias = re.search(r"(?m)^ALIAS: (.+)", read_text(job / "info"))
     state = State.FINISHED if is_finished else stopped[0].state if stopped else State.ACTIVE
-    return JobReport(job, alias and alias[1], is_distributed, root, state, stopped, len(stopped) < len(tasks))
+    return JobReport(job, alias and alias[1], is_distributed, bool(found), state, stopped, len(stopped) < len(tasks))
 
 
 def _trains_distributed(job: Path) -> bool:

@@ -20,8 +20,8 @@ def make_job(setup, name="ReturnnTrainingJob.a", config="torch_distributed = {}\
     """`hooked` may be "format 1". All files are `age` seconds old."""
     folder = setup / "work/i6_core/returnn/training" / name
     (folder / "output/models" if "Training" in name else folder / "output").mkdir(parents=True)
-    root = f"{folder if hooked == 'format 1' else setup / 'work'}/dist_compat/0123456789ab"
-    saved = [Trap(), "returnn_root", root if hooked else "/returnn", "torch_distributed"]
+    root = (folder / "dist_compat" if hooked == "format 1" else setup / "work/.dist_compat") / "0123456789ab"
+    saved = [Trap(), "returnn_root", str(root) if hooked else "/returnn", "torch_distributed"]
     (folder / "job.save").write_bytes(gzip.compress(pickle.dumps(saved)))
     then = time.time() - age
     for file, text in {"output/returnn.config": config, "info": "ALIAS: my/run\n", **(files or {})}.items():

@@ -89,4 +89,4 @@ def saved(job):
 
 
 def is_hooked(job):
-    return b"/dist_compat/" in saved(job)
+    return b"dist_compat/" in saved(job)

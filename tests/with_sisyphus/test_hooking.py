@@ -75,7 +75,7 @@ def test_the_saved_job_needs_no_package_and_writes_the_same_config_and_a_hooked_
     (setup.folder / "recipe/returnn_dist_compat").unlink()
     config, script = create_files(setup)
 
-    (root,) = setup.folder.glob("work/dist_compat/" + "?" * 12)
+    (root,) = setup.folder.glob("work/.dist_compat/" + "?" * 12)
     assert config == stock_config and script == stock_script.replace(str(setup.folder / "returnn"), str(root))
     words = [
         {it for _, it, _ in pickletools.genops(data) if isinstance(it, str)} for data in (saved(job), stock_pickle)
@@ -118,7 +118,7 @@ def test_a_subclass_keeps_its_command_and_its_tools(setup):
     setup.configure(f"{IMPORT}, mine", "jobs = [training(mine.OwnCommand)]")
     setup.set_up()
     *_, script, _, flag, tool = create_files(setup)[1].split()
-    assert "/dist_compat/" in script and flag == "--own"
+    assert "/.dist_compat/" in script and flag == "--own"
     assert passed(run(python(Path(tool)))).output == "a tool of RETURNN\n"
 
 
@@ -142,7 +142,7 @@ def test_which_jobs_are_hooked_and_which_are_warned_of_once(setup):
     setup.configure(IMPORT, KINDS)
     assert "returnn_dist_compat: " not in setup.set_up(STOCK).output
     kinds = {kind: setup.folder / path for kind, path in eval((setup.folder / "kinds").read_text()).items()}
-    assert not list(setup.folder.glob("work/**/dist_compat"))
+    assert not list(setup.folder.glob("work/**/.dist_compat"))
 
     warnings = [line for line in setup.set_up().output.splitlines() if "returnn_dist_compat: " in line]
     assert setup.jobs() == sorted(kinds.values())
@@ -197,7 +197,7 @@ def test_torchrun_keeps_the_hash_and_a_finished_job_is_not_prepared(setup):
     (job / "finished").touch()
     setup.configure(IMPORT)
     setup.set_up()
-    assert setup.jobs() == [job] and not (setup.folder / "work/dist_compat").exists() and not is_hooked(job)
+    assert setup.jobs() == [job] and not (setup.folder / "work/.dist_compat").exists() and not is_hooked(job)
 
 
 NEXT_SUBMISSION = """

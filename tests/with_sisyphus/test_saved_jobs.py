@@ -84,7 +84,7 @@ def test_a_job_without_one_is_saved_as_on_stock(setup):
     saved = [
         setup.manager(code, {"PYTHONHASHSEED": 0}, first).joinpath("job.save").read_bytes() for first in ("", IMPORT)
     ]
-    assert b"dist_compat" not in gzip.decompress(saved[1]) and not (setup.folder / "work/dist_compat").exists()
+    assert b"dist_compat" not in gzip.decompress(saved[1]) and not (setup.folder / "work/.dist_compat").exists()
     assert len(gzip.decompress(saved[0])) == len(gzip.decompress(saved[1]))
 
 
@@ -102,7 +102,7 @@ def test_switched_off_for_the_manager_or_the_job_it_is_off_where_the_job_has_it_
         setup.manager_python = sys.executable
     assert setup.state(setup.manager(RUNS, STOCK)) == "off -"
     assert setup.state(setup.manager(f"{RUNS}; job.returnn_dist_compat = False")) == "off -"
-    assert not (setup.folder / "work/dist_compat").exists()
+    assert not (setup.folder / "work/.dist_compat").exists()
     assert setup.state(setup.manager(f"{RUNS}; job.returnn_dist_compat = True")) == "on -"
 
 
@@ -116,7 +116,7 @@ def test_switched_off_for_the_manager_or_the_job_it_is_off_where_the_job_has_it_
 def test_a_job_that_cannot_be_hooked_is_warned_of_once_and_saved_as_it_is(setup, code, why):
     job = setup.manager(f"{code}; job._sis_setup_directory(force=True)")
     assert setup.output.count("cannot be hooked") == 1 and why in setup.output
-    assert b"/dist_compat/" not in gzip.decompress((job / "job.save").read_bytes())
+    assert b"dist_compat/" not in gzip.decompress((job / "job.save").read_bytes())
 
 
 def test_an_rnn_sh_from_before_the_import_is_hooked_and_unhooked_again(setup):
@@ -146,7 +146,7 @@ def test_load_job_leaves_the_live_job_and_the_hashes_built_on_it_as_they_are(set
         job._sis_setup_directory(force=True)
     """
     job = setup.manager(code)
-    assert setup.state(job) == "on -" and len(list(setup.folder.glob("work/dist_compat/*"))) == 2
+    assert setup.state(job) == "on -" and len(list(setup.folder.glob("work/.dist_compat/*"))) == 2
     # Even for a manager without the package.
     setup.manager(f"job = tk.load_job({str(job)!r}); assert job.returnn_root._sis_hash() == root._sis_hash()", first="")
     job = setup.manager(f"job = own_jobs.Runs(returnn_root=tk.load_job({str(job)!r}).returnn_root, python=python)")
@@ -169,7 +169,7 @@ def test_a_job_costs_no_inode_and_a_resubmission_adds_nothing(setup):
     stock, size = setup.inodes(), (job / "job.save").stat().st_size
     setup.manager(many)
     hooked = setup.inodes()
-    assert all("work/dist_compat" in str(path) for path in hooked - stock) and stock <= hooked
+    assert all("work/.dist_compat" in str(path) for path in hooked - stock) and stock <= hooked
     assert (job / "job.save").stat().st_size < size + 1000
     assert len(list(setup.folder.rglob("launch.py"))) == 1
     assert setup.state(job) == "on -" and setup.manager(many) and setup.inodes() == hooked
@@ -194,14 +194,19 @@ def test_the_cleaner_spares_what_running_jobs_import_and_the_manager_writes_it_a
         {RUNS}; job._sis_setup_directory()
         from sisyphus import cleaner
         assert cleaner.search_for_unused({{}}) == {{"work/own_jobs"}}
-        __import__("shutil").rmtree("work/dist_compat")
+        __import__("shutil").rmtree("work/.dist_compat")
     """
     assert setup.state(setup.manager(code)) == "on -"
 
 
+def test_a_shell_pattern_over_the_work_folder_does_not_reach_into_returnn(setup):
+    setup.manager(RUNS)
+    assert "dist_compat" not in run(["sh", "-c", "echo work/* work/*/*/*/*/error*"], cwd=setup.folder).output
+
+
 def test_a_finished_job_is_not_prepared(setup):
     (setup.manager(RUNS, first="") / "finished").touch()
-    assert setup.state(setup.manager(RUNS)) == "off -" and not (setup.folder / "work/dist_compat").exists()
+    assert setup.state(setup.manager(RUNS)) == "off -" and not (setup.folder / "work/.dist_compat").exists()
 
 
 def test_a_job_folder_of_format_1_trains_and_is_listed_and_moves_on_to_this_release(setup, tmp_path):
@@ -223,4 +228,4 @@ def test_a_job_folder_of_format_1_trains_and_is_listed_and_moves_on_to_this_rele
 
     setup.package_parent, setup.job_python = ROOT, sys.executable
     setup.manager(f"{code}; tk.load_job(job._sis_path()); assert job.returnn_root.get_path() == root.get_path()")
-    assert "/work/dist_compat/" in (job / "work/rnn.sh").read_text()
+    assert "/work/.dist_compat/" in (job / "work/rnn.sh").read_text()

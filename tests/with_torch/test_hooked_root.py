@@ -54,7 +54,7 @@ def test_one_hook_acts_in_a_process_and_its_child_and_nothing_is_shadowed(job, r
 
     folder = prepare(job, root, RETURNN_DIST_COMPAT_BACKEND=AWKWARD)
     lines = passed(run([interpreter, folder / "rnn.py"], env)).output.splitlines()
-    (package,) = job.glob("dist_compat/package-*/returnn_dist_compat/__init__.py")
+    (package,) = job.glob(".dist_compat/package-*/returnn_dist_compat/__init__.py")
     expected = (str(package), True, 1, [str(root), *eval(stock_path)], AWKWARD)
     assert [eval(line) for line in lines if line.startswith("(")] == [expected, expected]
     assert "the own sitecustomize ran" in lines

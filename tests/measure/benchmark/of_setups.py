@@ -39,7 +39,7 @@ def job_folders(folder):
         setup = example_setup(folder / name)
         passed(run(python(MANAGER, SISYPHUS, "set up", 100, "with"), env, cwd=setup))
         paths = [Path(top, it) for top, folders, files in os.walk(setup / "work") for it in folders + files]
-        shared = [path for path in paths if "dist_compat" in path.parts]
+        shared = [path for path in paths if ".dist_compat" in path.parts]
         return [(len(it), sum(path.lstat().st_blocks for path in it) / 2) for it in (set(paths) - set(shared), shared)]
 
     (ours, shared), (stock, _) = usage("with", {}), usage("none", STOCK)
