@@ -1,5 +1,6 @@
 """On the stub runtime: prints which collectives reach NCCL. The argument is a backend, or "RETURNN"."""
 
+import contextlib
 import json
 import sys
 
@@ -16,6 +17,11 @@ else:
     dist.init_process_group(sys.argv[1])
 
 
+def gather_objects():
+    with contextlib.suppress(EOFError):  # torch 2.16 computes their length on the GPU, where the stub gives 0
+        dist.all_gather_object([None] * size, 1)
+
+
 def collectives(device):
     one, parts = torch.ones(2).to(device), [torch.ones(2).to(device) for _ in range(size)]
     return {
@@ -27,7 +33,7 @@ def collectives(device):
     }
 
 
-actions = {"barrier": dist.barrier, "objects": lambda: dist.all_gather_object([None] * size, 1), **collectives("cuda")}
+actions = {"barrier": dist.barrier, "objects": gather_objects, **collectives("cuda")}
 if "cpu" in sys.argv:
     actions.update(collectives("cpu"))
 routes = {name: reaches_nccl(action) for name, action in actions.items()}

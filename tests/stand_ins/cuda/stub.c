@@ -165,14 +165,30 @@ int ncclAllGather(const char *from, char *to, size_t count, int type, Communicat
     return SUCCESS;
 }
 
+/* torch 2.16 gathers a list by a group of broadcasts, one from each rank. */
+static __thread struct { char *targets[64]; const char *own; size_t bytes; int count; } gathering;
+
 COUNTER(ncclBroadcast)
-int ncclBroadcast(const char *from, char *to, size_t count, int type) {
+int ncclBroadcast(const char *from, char *to, size_t count, int type, int root, Communicator *communicator) {
     COUNTED(ncclBroadcast);
-    return from ? cudaMemcpy(to, from, count * ITEM_BYTES[type]) : SUCCESS;
+    if (root == communicator->rank) {
+        gathering.own = from;
+        gathering.bytes = count * ITEM_BYTES[type];
+    }
+    gathering.targets[gathering.count++ % 64] = to;
+    return SUCCESS;
+}
+
+int ncclGroupStart(void) { gathering.own = NULL; gathering.count = 0; return SUCCESS; }
+
+int ncclGroupEnd(void) {
+    for (int index = 0; gathering.own && index < gathering.count; index++)
+        memmove(gathering.targets[index], gathering.own, gathering.bytes);
+    return ncclGroupStart();
 }
 
 COUNTS_ONLY(ncclAllReduce) COUNTS_ONLY(ncclBcast) COUNTS_ONLY(ncclReduce)
 COUNTS_ONLY(ncclReduceScatter) COUNTS_ONLY(ncclSend) COUNTS_ONLY(ncclRecv)
 COUNTS_ONLY(ncclCommAbort) COUNTS_ONLY(ncclCommDestroy)
-SUCCEEDS(ncclGroupStart) SUCCEEDS(ncclGroupEnd) SUCCEEDS(ncclCommFinalize)
+SUCCEEDS(ncclCommFinalize)
 SUCCEEDS(ncclCommRegister) SUCCEEDS(ncclCommDeregister)
