@@ -2,6 +2,7 @@
 
 import ast
 import os
+from pathlib import Path
 
 import pytest
 from support.job_folders import CURED, SINGLE, failure, submissions
@@ -109,8 +110,8 @@ def test_it_may_be_interrupted_at_any_step(make, monkeypatch, marker, renames):
         return rename
 
     with monkeypatch.context() as patch:
-        for name in ("rename", "replace"):
-            patch.setattr(os, name, interrupting(getattr(os, name)))
+        patch.setattr(os, "rename", interrupting(os.rename))
+        patch.setattr(Path, "replace", interrupting(Path.replace))
         assert main(["resume"]) == 130
     assert main(["resume"]) == 0 and in_sisyphuss_sight(job) == ["submit_log.run"]
     assert [it["time"] for _, it in history(job)] == [1, 8]
