@@ -11,7 +11,7 @@ WATCH = f"""
 import sys
 
 def _watch(frame, event, argument):
-    if frame.f_code.co_filename.startswith({str(PACKAGE)!r}):
+    if event == "call" and frame.f_code.co_filename.startswith({str(PACKAGE)!r}):
         print("RAN IN A STEP:", frame.f_code.co_name)
 
 def train_step(*, _step=train_step, _calls=[], **arguments):

@@ -35,7 +35,8 @@ elif sys.argv[1] == "enwik8":
     corpus._create_hdf()
     import h5py
 
-    assert bytes(h5py.File("enwik8.hdf5")["split/test/default"][:]) == ("aü" * 10).encode()
+    written = h5py.File("enwik8.hdf5")
+    assert bytes(written.attrs["unique"][written["split/test/default"][:]]) == ("aü" * 10).encode()
 else:
     from returnn.sprint.cache import FileArchive, FileInfo
 
