@@ -90,7 +90,7 @@ class Exchange:
                 if self.store.add(self._key("leaving"), 0) >= self.size:
                     break
         if not self.rank:
-            time.sleep(2 * self._longest_nap())
+            time.sleep(0.04 + 2 * self._longest_nap())
 
     def _collect_notes(
         self, note: object, decide: Callable[[list[Any]], Replies], patience: float
@@ -189,7 +189,7 @@ class Exchange:
         return f"{_ROOT}/{PROTOCOL}/{self._token}/{self._step}/{name}"
 
     def _longest_nap(self) -> float:
-        return max(0.02, self.size / 2000)  # so that waiting ranks send the store a bounded number of requests
+        return max(0.004, self.size / 2000)  # so that waiting ranks send the store a bounded number of requests
 
     def _polls(self, seconds: float) -> Iterator[None]:
         deadline, nap = time.monotonic() + seconds, self._longest_nap() / (16 if self.size < 100 else 1)
