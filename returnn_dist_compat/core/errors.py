@@ -13,7 +13,7 @@ class KnownError(NamedTuple):
     advice: str = ""  # the way out, unless a fix cures it
     keeps_hash: bool = True  # whether that way out does
     raised_in: str | None = None  # a pattern for the files of the last two frames, where one symptom has two causes
-    beside: str | None = None  # a pattern that the same log has to hold somewhere, for the same purpose
+    beside: tuple[str, ...] = ()  # patterns of which the same log has to hold one, for the same purpose
     is_echo: bool = False  # what a rank prints when another has failed; it is the cause only if nothing else is
     fix: str | None = None  # filled in by `known_errors()`
 
@@ -126,7 +126,7 @@ UNCURED = (
         "RETURNN before 2023-11-15 hangs after the first epoch, as only rank 0 opens the dev set",
         "Pin a RETURNN of 2023-11-15 or later.",
         keeps_hash=False,
-        beside=r"RETURNN starting up, version 1\.2023(0|10|110|111[0-4])",
+        beside=(r"RETURNN starting up, version 1\.2023(0|10|110|111[0-4])",),
         is_echo=True,
     ),
     KnownError(

@@ -43,9 +43,15 @@ class _Attempt:
     def search(self, text: bytes, start: int, lines_before: int) -> None:
         """`text[:start]` has been searched before, but for a symptom that its end has cut."""
         fresh = max(0, start - 200)
-        self.unseen = {pattern for pattern in self.unseen if not re.compile(pattern.encode()).search(text, fresh)}
-        self.ran_with_us |= text.find(b"dist_compat", fresh) >= 0 and bool(_OUR_TRACE.search(text, fresh))
-        self.worker_has_ended |= text.find(b"Max resources: ", fresh) >= 0
+        # A training repeats a few lines with other numbers. Without digits and repeats, little is left to search.
+        outline = b"\n".join(set(_without_digits(text[fresh:]).split(b"\n")))
+
+        def positions(word: str) -> Iterator[int]:
+            return _positions(text, word.encode(), fresh) if _without_digits(word.encode()) in outline else iter(())
+
+        self.unseen = {signs for signs in self.unseen if not any(re.search(it.encode(), text) for it in signs)}
+        self.ran_with_us |= b"dist_compat" in outline and bool(_OUR_TRACE.search(text, fresh))
+        self.worker_has_ended |= b"Max resources: " in outline
         if any(error and not (error.is_echo or error.beside) for error in self.found):
             return  # nothing later can come first
 
@@ -56,13 +62,13 @@ class _Attempt:
 
         for error in [error for error in self.errors if error not in self.found]:
             for symptom in error.symptoms:
-                for position in _positions(text, symptom.encode(), fresh):
+                for position in positions(symptom):
                     if f"{PREFIX}warning" not in _line_at(text, position) and _is_raised_in(error, text, position):
                         note(error, position)
                         break
         echoes = [symptom for error in self.errors if error.is_echo for symptom in error.symptoms]
-        for word in (b"Error", b"Exception") if None not in self.found else ():
-            for position in _positions(text, word, fresh):
+        for word in ("Error", "Exception") if None not in self.found else ():
+            for position in positions(word):
                 line = _line_at(text, position)
                 if _EXCEPTION.match(line) and not any(echo in line for echo in echoes):
                     note(None, position)
@@ -91,6 +97,10 @@ def read_log(file: IO[bytes], errors: Sequence[KnownError]) -> Reading:
         attempt.search(text, len(context), lines)
         context, lines = text[-_CONTEXT:], lines + latest.count(b"\n")
     return Reading(attempt.cause(), attempt.ran_with_us, attempt.worker_has_ended)
+
+
+def _without_digits(text: bytes) -> bytes:
+    return text.translate(None, b"0123456789")
 
 
 def _positions(text: bytes, word: bytes, start: int) -> Iterator[int]:

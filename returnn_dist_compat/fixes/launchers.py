@@ -60,12 +60,12 @@ FIX = Fix(
             ("RANK expected, but not set", "this process was started by mpirun", "No such file or directory: 'mpirun'")
             + ("mpirun has detected an attempt to run as root", "There are not enough slots available"),
             "not started by torchrun",
-            beside=r"mpirun|srun: error: \S+ tasks? (\d+[-,]|[1-9])",
+            beside=("mpirun", r"srun: error: \S+ tasks? (\d+[-,]|[1-9])"),
         ),
         KnownError(
             ("seconds waiting for clients", "Socket Timeout"),
             "the torchruns of several nodes have no rendezvous",
-            beside=r"--nnodes=(?!1\b)",
+            beside=(r"--nnodes=(?!1\b)",),
         ),
     ),
 )

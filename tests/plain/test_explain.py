@@ -78,11 +78,18 @@ def test_a_symptom_is_found_wherever_a_line_without_end_is_cut(explain, monkeypa
     assert explain("\n" + "x" * (2000 + offset) + NO_CPU_BACKEND + "x" * 3000)[1].count("cause: no backend") == 1
 
 
+def test_lines_that_differ_only_in_their_numbers_are_told_apart(explain):
+    status, said = explain("KeyError: 'nccl2'\nKeyError: 'nccl'\nModuleNotFoundError: No module named 'h5py'")
+    assert status == 0 and "line 2: KeyError: 'nccl'" in said
+    assert "dm-tree, h5py" in explain("No module named 'h5py'")[1] and explain("No module named 'h6py'")[0] == 1
+
+
 def test_a_gigabyte_from_standard_input_under_a_cap_on_memory():
-    log = f"yes 'ep 1 train, step 7, ce 0.1' | head -c 1080000000; echo '{NO_CPU_BACKEND}'"
+    step = "ep 1 train, step 7, ctc_4 0.512, ce 0.134, num_seqs 24, max_size:time 2310, mem_usage:cuda 9.1GB"
+    log = f"yes '{step}' | head -n 12000000; echo '{NO_CPU_BACKEND}'"
     script = f'{{ {log}; }} | {{ ulimit -v 200000 && exec "$@"; }}'
     assert passed(run(["sh", "-c", script, "sh", *COMMAND, "explain", "-"])).output.startswith(
-        "line 40000001: No backend"
+        "line 12000001: No backend"
     )
 
 
