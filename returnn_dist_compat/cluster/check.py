@@ -7,7 +7,6 @@ import enum
 import os
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any, NamedTuple, NoReturn
 
@@ -141,8 +140,7 @@ def _probe(exchange: Exchange, notes: list[Introduction]) -> Doubt | None:
             with contextlib.suppress(OSError):
                 port = stack.enter_context(network.listen(binding.address)).getsockname()[1]
         probes = [Probe(*it) for it in exchange.step(Listener(binding.address, binding.origin, port), assign)]
-        with ThreadPoolExecutor(max(len(probes), 1)) as pool:
-            results = pool.map(lambda probe: network.why_unreachable(probe.address, probe.port, _PROBE_WAIT), probes)
+        results = network.why_unreachable([(it.address, it.port) for it in probes], _PROBE_WAIT) if probes else []
         failed = [(probe.rank, why) for probe, why in zip(probes, results) if why]
         doubt = exchange.step(failed, lambda failures: Replies(verdicts.doubt(notes, listeners, failures)))
     return Doubt(*doubt) if doubt else None

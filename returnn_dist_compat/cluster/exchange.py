@@ -19,6 +19,7 @@ from typing import Any, Callable, Iterator, Mapping, NamedTuple, Protocol
 PROTOCOL = 2
 STEP_WAIT = 60  # seconds, once every rank is there
 _CLAIM_WAIT = 10  # seconds for the rank that has claimed a step to say how it ends: its very next request
+_NAP = 0.004  # seconds between two polls, in a small group
 _BATCH = 64  # notes that rank 0 reads in one request
 _ROOT = "returnn_dist_compat"
 _TOKEN = f"{_ROOT}/{PROTOCOL}/token"
@@ -51,6 +52,7 @@ class Exchange:
         # Store keys outlive a torchrun restart, and its restart count differs between hosts.
         # So rank 0 draws a token for each exchange, and all other keys lie under it.
         self._token: str | None = None
+        self._settled: dict[str, int] = {}  # by key; a step's state changes only once
 
     @property
     def token(self) -> str | None:
@@ -90,7 +92,7 @@ class Exchange:
                 if self.store.add(self._key("leaving"), 0) >= self.size:
                     break
         if not self.rank:
-            time.sleep(0.04 + 2 * self._longest_nap())
+            time.sleep(0.04 + 2 * self._nap_of_the_others())
 
     def _collect_notes(
         self, note: object, decide: Callable[[list[Any]], Replies], patience: float
@@ -166,7 +168,10 @@ class Exchange:
         return hasattr(self.store, "check") and bool(self.store.check(theirs)) and not self.store.check(own)
 
     def _state(self) -> int:
-        return self.store.add(self._key("state"), 0)
+        key = self._key("state")
+        if not self._settled.get(key):
+            self._settled[key] = self.store.add(key, 0)
+        return self._settled[key]
 
     def _settle(self, wanted: int) -> int:
         if not self._token:
@@ -188,13 +193,14 @@ class Exchange:
     def _key(self, name: str) -> str:
         return f"{_ROOT}/{PROTOCOL}/{self._token}/{self._step}/{name}"
 
-    def _longest_nap(self) -> float:
-        return max(0.004, self.size / 2000)  # so that waiting ranks send the store a bounded number of requests
+    def _nap_of_the_others(self) -> float:
+        return max(_NAP, self.size / 2000)  # so that together they send the store a bounded number of requests
 
     def _polls(self, seconds: float) -> Iterator[None]:
-        deadline, nap = time.monotonic() + seconds, self._longest_nap() / (16 if self.size < 100 else 1)
+        longest = self._nap_of_the_others() if self.rank else _NAP
+        deadline, nap = time.monotonic() + seconds, longest / (16 if self.size < 100 else 1)
         yield
         while time.monotonic() < deadline:
             time.sleep(nap)
-            nap = min(1.5 * nap, self._longest_nap())
+            nap = min(1.5 * nap, longest)
             yield

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import os
+import selectors
 import socket
 import sys
-from typing import Any, Mapping, NamedTuple
+import time
+from typing import Any, Mapping, NamedTuple, Sequence
 
 IFNAME = "GLOO_SOCKET_IFNAME"
 
@@ -118,14 +120,39 @@ def identity() -> str:
 
 
 def listen(address: str) -> socket.socket:
-    family, _, _, _, local = socket.getaddrinfo(address, 0, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)[0]
+    family, local = _socket_address(address, 0)
     return socket.create_server(local, family=family)
 
 
-def why_unreachable(address: str, port: int, seconds: float) -> str | None:
-    ipaddress.ip_address(address.partition("%")[0])  # it comes from a peer, and must not be looked up as a name
-    try:
-        socket.create_connection((address, port), seconds).close()
-    except OSError as error:
-        return error.strerror or "no answer"
-    return None
+def free_local_port() -> int:
+    with listen("127.0.0.1") as listener:
+        return int(listener.getsockname()[1])
+
+
+def why_unreachable(targets: Sequence[tuple[str, int]], seconds: float) -> list[str | None]:
+    """Connects to all addresses and ports at once. None for each that answers."""
+    reasons: list[str | None] = ["no answer"] * len(targets)
+    deadline = time.monotonic() + seconds
+    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as pending:
+        for index, (address, port) in enumerate(targets):
+            try:
+                family, remote = _socket_address(address, port)
+                connection = stack.enter_context(socket.socket(family))
+                connection.setblocking(False)
+                with contextlib.suppress(BlockingIOError):
+                    connection.connect(remote)
+                pending.register(connection, selectors.EVENT_WRITE, (index, connection))
+            except OSError as error:
+                reasons[index] = error.strerror
+        while pending.get_map() and (ready := pending.select(deadline - time.monotonic())):
+            for index, connection in (key.data for key, _ in ready):
+                number = connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+                reasons[index] = os.strerror(number) if number else None
+                pending.unregister(connection)
+    return reasons
+
+
+def _socket_address(address: str, port: int) -> tuple[socket.AddressFamily, Any]:
+    """`address` may come from a peer, and is never looked up as a name."""
+    family, *_, found = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)[0]
+    return family, found

@@ -1,5 +1,6 @@
 """SIMULATED ranks: threads that run the real check, each with its own client of one real TCPStore."""
 
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -59,8 +60,14 @@ def in_threads(function, size, catch=Exception):
         except catch as error:
             return error
 
-    with ThreadPoolExecutor(size) as pool:
-        return list(pool.map(one, range(size)))
+    # A thread that waits for the GIL wakes at this interval. A thousand of them would do little else.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1)
+    try:
+        with ThreadPoolExecutor(size) as pool:
+            return list(pool.map(one, range(size)))
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def check_as(stores, rank, backend="gloo", seconds=1800):

@@ -137,6 +137,12 @@ def test_a_system_without_an_interface_list_changes_nothing(monkeypatch):
     assert not check.mend_address(0, ["10.0.0.6"]) and network.gloo_binding().can_be_mended
 
 
+def test_each_probe_gets_its_own_answer():
+    with network.listen("127.0.0.1") as listener:
+        targets = [("127.0.0.1", network.free_local_port()), listener.getsockname(), ("localhost", 1)]
+        assert network.why_unreachable(targets, 60) == ["Connection refused", None, "Name or service not known"]
+
+
 def test_no_store_call_allocates_without_the_gil():
     code = PROGRAMS / "any_program/check_alone.py"
     passed(run(python(code), {"PYTHONMALLOC": "debug"}))
