@@ -23,14 +23,12 @@ class Entry(NamedTuple):
 def entries() -> list[Entry]:
     from .. import _FIXES, _FIXES_EVERYWHERE, _FIXES_FOR_TOOLS, _active, is_installed  # as they are now
 
+    active = set(parse(_active + _FIXES_FOR_TOOLS)) - set(settings.skipped_names()) if is_installed() else set()
     found = []
     for name, modules in parse(_FIXES + _FIXES_FOR_TOOLS + _FIXES_EVERYWHERE).items():
         fix = named(name)
-        is_active = (
-            is_installed() and name in parse(_active + _FIXES_FOR_TOOLS) and name not in settings.skipped_names()
-        )
         symptoms = [symptom for error in fix.cures for symptom in error.symptoms]
-        found.append(Entry(name, fix.summary, is_active, fix.needed_by, modules, symptoms))
+        found.append(Entry(name, fix.summary, name in active, fix.needed_by, modules, symptoms))
     return sorted(found, key=lambda entry: entry.name != "backend")
 
 

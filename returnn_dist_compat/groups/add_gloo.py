@@ -95,8 +95,7 @@ def add_gloo(group: dist.ProcessGroup, global_ranks: list[int]) -> str | None:
 def _check_and_add(group: dist.ProcessGroup, global_ranks: list[int]) -> str | None:
     if not dist.is_gloo_available():
         return "this torch has no gloo."
-    others = ",".join(f"{device}:{name}" for device, name in c10d.backends_of(group).items() if device != "cpu")
-    choice = Choice(f"cpu:gloo,{others}", "the group was started so")
+    choice = Choice(c10d.backends_with_gloo(group), "the group was started so")
     outcome = check_for_added_gloo(_exchange_within(group), choice, c10d.timeout_of(group))
     return add_gloo(group, global_ranks) if outcome.status is Status.PASSED else outcome.reason
 

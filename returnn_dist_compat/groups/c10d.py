@@ -173,6 +173,12 @@ def backends_of(group: dist.ProcessGroup) -> dict[str, str]:
     return dict(part.split(":") for part in c10d._world.pg_backend_config[group].split(",") if ":" in part)
 
 
+def backends_with_gloo(group: dist.ProcessGroup) -> str:
+    """The group's list of backends as it reads once gloo serves the CPU."""
+    others = [f"{device}:{name}" for device, name in backends_of(group).items() if device != "cpu"]
+    return ",".join(["cpu:gloo", *others])
+
+
 def timeout_of(group: dist.ProcessGroup) -> timedelta:
     timeout = state_of(group).timeout
     for device in backends_of(group):
@@ -212,8 +218,7 @@ def register_gloo(group: dist.ProcessGroup, gloo: object) -> None:
         group._register_backend(_CPU, dist.ProcessGroup.BackendType.GLOO, gloo)
         for name, value in labels.items():  # torch keeps them in each backend, and reads them from any one
             getattr(group, f"_set_{name}")(value)
-    others = [f"{device}:{name}" for device, name in backends_of(group).items() if device != "cpu"]
-    c10d._world.pg_backend_config[group] = ",".join(["cpu:gloo", *others])
+    c10d._world.pg_backend_config[group] = backends_with_gloo(group)
     getattr(c10d._world, "pg_default_device", {}).pop(group, None)  # a cache in torch 2.1 to 2.5
     for name in ("_get_object_coll_device", "_get_pg_default_device"):
         if hasattr(c10d, name):

@@ -39,11 +39,10 @@ def start_for_returnn(init: Function, requested: object, *args: Any, device: str
 def start_for_any_program(creation: c10d.Creation) -> None:
     request = Request(creation.backend, settings.forced_backend(), inherited=creation.inherits_backend)
     plan = plan_group(request, this_host(creation.backend), None if creation.is_default else _world())
-    requested = None if creation.backend == "undefined" else creation.backend
     if creation.is_default and plan.action is not Action.ADD_GLOO:
-        _announce(plan, requested, f"rank {creation.rank}")
+        _announce(plan, creation.backend, f"rank {creation.rank}")
     elif not creation.is_default and state_of(dist.group.WORLD).role is not plan.role:
-        _announce(plan, requested, "a subgroup")
+        _announce(plan, creation.backend, "a subgroup")
     _apply(plan, creation)
 
 
@@ -56,7 +55,7 @@ def _announce(plan: Plan, requested: object, who: str) -> None:
     if plan.refusal:
         say(f"{who} stops: {plan.refusal}")
     elif plan.announce:
-        asked = repr(requested) if requested else "no backend"
+        asked = repr(requested) if requested and requested != "undefined" else "no backend"
         line = f"{who} asked for {asked}, uses {plan.choice.backend!r}: {plan.choice.reason}"
         (warn_once if isinstance(plan.choice, Fallback) else say)(line)
 
@@ -117,4 +116,4 @@ def _build_and_add_gloo(plan: Plan, creation: c10d.Creation) -> None:
         obstacle = add_gloo.add_gloo(group, creation.global_ranks) if status is Status.PASSED else reason
         add_gloo.go_on_without_gloo(obstacle, creation.rank)
         if not obstacle:
-            _announce(plan, None if creation.backend == "undefined" else creation.backend, f"rank {creation.rank}")
+            _announce(plan, creation.backend, f"rank {creation.rank}")

@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Mapping, NamedTuple
 
 FOLDER = ".dist_compat"  # hidden, or a user's `rm work/*/*/*/*/error*` would follow our links into RETURNN
-PATTERN = r"/\.?dist_compat/[0-9a-f]{12}"  # in either format
+_PATTERN = r"/\.?dist_compat/[0-9a-f]{12}"  # in either format
 
 _PACKAGE = next(folder for folder in Path(__file__).resolve().parents if (folder / "launch.py").is_file())
 # Read at import: the package may be upgraded or removed under a manager that runs for weeks.
@@ -57,7 +57,12 @@ def prepare(work_folder: str, returnn_root: str, environment: Mapping[str, str])
 
 
 def is_hooked_root(path: str) -> bool:
-    return bool(re.search(f"{PATTERN}$", path))
+    return bool(re.search(f"{_PATTERN}$", path))
+
+
+def find_in(saved_job: bytes) -> re.Match[bytes] | None:
+    """The end of a hooked root's path, in the bytes of a `job.save`."""
+    return re.search(_PATTERN.encode(), saved_job)
 
 
 def read_settings(folder: str) -> Settings:

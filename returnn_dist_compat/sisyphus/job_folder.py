@@ -120,7 +120,7 @@ def examine(job: Path, errors: Sequence[KnownError], files: Listing | None = Non
     runs_returnn = b"returnn_root" in saved or os.path.exists(f"{job}/output/returnn.config") or "returnn" in job.parts
     if not (is_distributed or runs_returnn):
         return None
-    found = re.search(os.fsencode(hooked_root.PATTERN), saved)
+    found = hooked_root.find_in(saved)
     is_format_2 = bool(found and hooked_root.FOLDER.encode() in found[0])
 
     tasks = []

@@ -59,9 +59,8 @@ def lacks_slurm(job: Job) -> bool:
     if _nodes(job) == 1 or not (options is not None or uses_torchrun or sets_torch_distributed(code)):
         return False
     has_own_command = sum("_get_run_cmd" in vars(cls) for cls in type(job).__mro__) > 1
-    if has_own_command or _has_torchrun_rendezvous(
-        [*(it for it in _PET_RENDEZVOUS if _gets_variable(job, it)), _wrapper_text(job)]
-    ):
+    variables = [name for name in _PET_RENDEZVOUS if _gets_variable(job, name)]
+    if has_own_command or _has_torchrun_rendezvous([*variables, _wrapper_text(job)]):
         return False
     engine = sys.modules["sisyphus.toolkit"].cached_engine()
     if hasattr(engine, "get_used_engine_by_rqmt"):  # an EngineSelector

@@ -7,12 +7,13 @@ import dataclasses
 import json
 import os
 import signal
-import socket
 import subprocess
 import tempfile
 import time
 from typing import IO, Mapping, Sequence
 
+from ...cluster import network
+from ...core import settings
 from .subject import Subject
 
 _CHILD = os.path.join(os.path.dirname(os.path.abspath(__file__)), "child.py")
@@ -61,7 +62,7 @@ def send(**facts: object) -> None:
 
 def run_trial(subject: Subject, with_us: bool) -> Report:
     job = {"task": "trial", "with_us": with_us, "subject": subject._asdict()}
-    return _run(subject, job, [{} if with_us else {"RETURNN_DIST_COMPAT": "0"}])[0]
+    return _run(subject, job, [{} if with_us else {settings.MODE: "0"}])[0]
 
 
 def run_collective(
@@ -70,8 +71,7 @@ def run_collective(
     """On that many new ranks, or else as the rank that the launcher has made of the doctor."""
     environments = [dict(environment)]
     if local_ranks:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            shared = {**environment, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+        shared = {**environment, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(network.free_local_port())}
         shared.update(WORLD_SIZE=str(local_ranks), LOCAL_WORLD_SIZE=str(local_ranks))
         environments = [{**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(local_ranks)]
     reports = _run(subject, {"task": "collective", "with_us": True, "arguments": arguments}, environments)

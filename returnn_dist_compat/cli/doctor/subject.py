@@ -82,7 +82,7 @@ def _of_job(job: Path, scratch: str) -> Subject:
 
 def _hooked_root_in(saved: bytes) -> str | None:
     """pickle writes a text's length in front of it, in one byte or in four."""
-    found = re.search(os.fsencode(hooked_root.PATTERN), saved)
+    found = hooked_root.find_in(saved)
     if not found:
         return None
     for start in range(found.start(), max(3, found.start() - 4096), -1):

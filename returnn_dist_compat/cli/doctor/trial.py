@@ -7,11 +7,10 @@ import importlib
 import os
 import platform
 import site
-import socket
 import sys
 from typing import Any, Iterator
 
-from ...cluster import launchers, variables
+from ...cluster import launchers, network, variables
 from ...core import data_workers
 from ...core.mapping import Fallback
 from ...core.patching import Function, intercepting
@@ -85,8 +84,7 @@ def _load(subject: Subject) -> Any:
 
     place = launchers.place_among_several(os.environ)
     gpu = variables.gpu_index(place) if place else 0  # this rank's own, so that no two open the same
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free.getsockname()[1]))
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(network.free_local_port()))
     os.environ.update(RANK="0", WORLD_SIZE="1", LOCAL_RANK=str(gpu), LOCAL_WORLD_SIZE="1")
     os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "0"
 
