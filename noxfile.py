@@ -29,7 +29,9 @@ def files(folder, names):
 
 # The tests whose outcome depends on the torch: those that CI runs on a second one, and the rest.
 IN_CI = ["tests/with_gpu", *files("with_torch", "checkpoints collectives any_program")]
-BEYOND_CI = [*files("with_torch", "returnn_init check resume upgrade lightning"), *files("with_cluster", "hosts")]
+BEYOND_CI = [*files("with_cluster", "hosts"), *files("with_torch", "resume upgrade returnn_init check lightning")]
+PINNED = "2.13.0"  # `make test` runs all but the stub on its CPU build
+WITH_LIGHTNING = ("2.5.1", "2.6.0", "newest")
 OLD = ("2.0.1", "2.1.2", "2.2.2", "2.3.1")
 
 
@@ -69,8 +71,10 @@ def table(session):
 @nox.session(tags=["versions"])
 @each_torch({**PYTHONS, **BETWEEN})
 def tests(session, torch):
-    with installed(session, torch, *[] if torch in OLD else ["lightning", "onnx", "onnxruntime"]):
-        session.run("pytest", "-n3", *(session.posargs or IN_CI + BEYOND_CI))
+    paths = ["tests/with_gpu"] if torch == PINNED else IN_CI + BEYOND_CI
+    more = ["onnx", "onnxruntime"] * (torch not in OLD) + ["lightning"] * (torch in WITH_LIGHTNING)
+    with installed(session, torch, *more):
+        session.run("pytest", "-n3", *(session.posargs or paths))
 
 
 @nox.session(tags=["slice"])

@@ -15,7 +15,7 @@ SOON = {**STOCK, "TIMEOUT": 10}  # or stock would wait for hours
 def breaks_on_stock(cluster, *env, text):
     """Stops at the first sign of the error, as the other rank would hang."""
     env = [{**SOON, **each} for each in env or ({}, {})]
-    results = cluster.torchrun(RANK, env=env, returnn=NEW, until=lambda outputs: any(text in it for it in outputs))
+    results = cluster.ranks(python(RANK), env, NEW, until=lambda outputs: any(text in it for it in outputs))
     assert any(text in result.output for result in results) and not any("connected\n" in it.output for it in results)
 
 
@@ -56,7 +56,7 @@ def test_a_training_across_hosts_whose_names_resolve_to_loopback(cluster, tmp_pa
 def test_names_that_do_not_resolve(cluster):
     cluster.resolve(None, None)
     breaks_on_stock(cluster, text="127.0.0.1")
-    for result in passed(cluster.torchrun(RANK, returnn=NEW)):
+    for result in passed(cluster.ranks(python(RANK), returnn=NEW)):
         assert "resolves to no address of this host" in result.ours[1]
 
 
@@ -71,7 +71,7 @@ def test_a_users_interface_stands_and_a_wrong_one_lists_the_real_ones(cluster):
     cluster.resolve("127.0.1.1", "127.0.1.1")
     env = [{"GLOO_SOCKET_IFNAME": "eth0"}, {"GLOO_SOCKET_IFNAME": "^lo"}]
     breaks_on_stock(cluster, *env, text="Unable to find address for: ^lo")
-    error = the_same_error(cluster.torchrun(RANK, env=env, returnn=NEW))
+    error = the_same_error(cluster.ranks(python(RANK), env, NEW))
     assert "on beta (rank 1)" in error and f"no interface '^lo'; it has lo (127.0.0.1), eth0 ({IPV4[1]})" in error
     assert [len(result.ours) for result in passed(cluster.ranks(python(RANK), env[0], NEW))] == [1, 1]
 

@@ -27,7 +27,7 @@ from support.training import NO_WORKERS, dev_error, write_config
 
 RETURNN = OLD if (ROOT / ".cache/returnn" / OLD).is_dir() else None  # else the installed one
 # torch 2.0 hands a CPU tensor to NCCL.
-ORIGINAL_ERROR = re.compile(f"{NO_CPU_BACKEND}|Tensors must be CUDA and dense")
+ERROR_OF_NCCL = re.compile(f"{NO_CPU_BACKEND}|Tensors must be CUDA and dense")
 
 
 def test_the_original_error_and_then_a_training(gpus, tmp_path):
@@ -36,7 +36,7 @@ def test_the_original_error_and_then_a_training(gpus, tmp_path):
     # Without workers, as those of some releases would die first, of the `backend` key.
     config = write_config(tmp_path, "nccl", NO_WORKERS + (PROGRAMS / "gpu/stub_model.py").read_text() * is_stub)
     command = torchrun("-m", "returnn", config, size=size)
-    failed(run(command, {**env, **STOCK}, RETURNN, cwd=tmp_path), ORIGINAL_ERROR)
+    failed(run(command, {**env, **STOCK}, RETURNN, cwd=tmp_path), ERROR_OF_NCCL)
     result = passed(run(command, env, RETURNN, cwd=tmp_path))
     assert sum(f"uses '{COMBINED}'" in line for line in result.ours) == size
     assert "Using device: cuda" in result.output and (tmp_path / "models/epoch.002.pt").exists()
@@ -62,7 +62,7 @@ def test_cpu_and_cuda_collectives_side_by_side(gpus, way, mode, name):
     size, env = gpus
     program = PROGRAMS / "gpu/side_by_side.py"
     if way == "plain":
-        failed(ranks(python(program, way), {**env, **STOCK}, size=size), ORIGINAL_ERROR)
+        failed(ranks(python(program, way), {**env, **STOCK}, size=size), ERROR_OF_NCCL)
     for result in passed(ranks(python(program, way), {**env, **mode}, RETURNN, size=size)):
         assert f"backend={name}" in result.output
 
@@ -80,7 +80,7 @@ def test_the_doctor(gpus):
     for command in (python(*doctor), torchrun(*doctor, size=size)):
         result = run(command, env, RETURNN)
         text = " ".join(result.output.split())
-        assert ORIGINAL_ERROR.search(text) and f"RETURNN starts with '{COMBINED}'" in text
+        assert ERROR_OF_NCCL.search(text) and f"RETURNN starts with '{COMBINED}'" in text
         if "LD_PRELOAD" in env:  # the stub adds nothing up, and the doctor has to notice
             assert result.code and re.search(r"came out as [12] on CUDA", text)
         else:

@@ -7,7 +7,6 @@ import pytest
 from support import (
     ALL,
     COMBINED,
-    NO_CPU_BACKEND,
     NO_NCCL,
     OLD,
     PROGRAMS,
@@ -18,9 +17,7 @@ from support import (
     ranks,
     torch_version,
 )
-
-# With torch 2.0 a CPU tensor goes to NCCL, which the stand-in cannot refuse: it gives a wrong sum.
-ORIGINAL_ERROR = NO_CPU_BACKEND if torch_version() > (2, 0) else "AssertionError"
+from support.stand_in import ORIGINAL_ERROR
 
 
 def program(name, *arguments):

@@ -7,7 +7,6 @@ import pytest
 from support import (
     COMBINED,
     NEW,
-    NO_CPU_BACKEND,
     NO_NCCL,
     OLD,
     PROGRAMS,
@@ -22,11 +21,10 @@ from support import (
     torch_version,
     torchrun,
 )
+from support.stand_in import ORIGINAL_ERROR
 
 GROUP = PROGRAMS / "returnn_group.py"
 RANK = PROGRAMS / "host_rank.py"
-# With torch 2.0 a CPU tensor goes to NCCL, which the stand-in cannot refuse: it gives a wrong sum.
-ORIGINAL_ERROR = NO_CPU_BACKEND if torch_version() > (2, 0) else "AssertionError"
 
 
 @pytest.mark.parametrize("options", [{}, {"backend": "nccl"}], ids=["no backend", "nccl"])

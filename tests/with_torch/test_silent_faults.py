@@ -31,6 +31,13 @@ def train(folder, version, extra, env=None, size=2):
     return results, [[line for line in result.ours if "warning" in line] for result in results]
 
 
+def assert_that_no_number_changes_and_one_rank_is_not_warned(warned, version, extra):
+    silent, alone = warned / "silent", warned / "alone"
+    assert train(silent, version, extra, SILENT)[1] == [[], []]
+    assert tensors(max(warned.glob("models/*[0-9].pt"))) == tensors(max(silent.glob("models/*[0-9].pt")))
+    assert train(alone, version, extra, size=1)[1] == [[]]
+
+
 def doctors_warning(folder, version):
     output = run(python("-m", "returnn_dist_compat", "doctor", "returnn.config"), returnn=version, cwd=folder).output
     return " ".join(output.split()).partition("WARN silent")[2]
@@ -52,6 +59,8 @@ def test_lost_data_is_warned_of_exactly_where_it_is_lost(tmp_path, version, more
     assert second == [] and [("see only 1/2 of it (50%)" in line) for line in first] == [True] * (seen == 8)
     if "_num_shards" not in more:
         assert ("see only 1/2" in doctors_warning(tmp_path, version)) == (seen == 8)
+    if seen == 8 and version != NEW:
+        assert_that_no_number_changes_and_one_rank_is_not_warned(tmp_path, version, SHARDED)
 
 
 @pytest.mark.parametrize(
@@ -71,15 +80,5 @@ def test_drifting_rates_are_warned_of_exactly_where_they_drift(tmp_path, version
     assert second == [] and [("only rank 0 gets the dev score" in line) for line in first] == [True] * drifts
     if not more:
         assert ("only rank 0 gets" in doctors_warning(tmp_path, version)) == drifts
-
-
-@pytest.mark.parametrize(
-    "version, extra", [("1.20250725.163756", SHARDED), ("1.20231230.164342", NEWBOB)], ids=["data", "rates"]
-)
-def test_no_number_changes_and_one_rank_is_not_warned(tmp_path, version, extra):
-    assert (
-        train(tmp_path / "warned", version, extra)[1][0]
-        and not train(tmp_path / "silent", version, extra, SILENT)[1][0]
-    )
-    warned, silent = (tensors(max(tmp_path.glob(f"{name}/models/*[0-9].pt"))) for name in ("warned", "silent"))
-    assert warned == silent and train(tmp_path / "alone", version, extra, size=1)[1] == [[]]
+    if drifts:
+        assert_that_no_number_changes_and_one_rank_is_not_warned(tmp_path, version, NEWBOB)
