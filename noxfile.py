@@ -57,7 +57,8 @@ def installed(session, torch, *more):
 @each_torch(PYTHONS)
 def cells(session, torch):
     newest = torch == "newest"
-    with installed(session, torch, "onnx", *["torchdata==0.9.0"] * newest):
+    of_mini_returnn = "better_exchook"
+    with installed(session, torch, "onnx", of_mini_returnn, *["torchdata==0.9.0"] * newest):
         options = ["--steps", *["--trainings"] * newest]
         session.run("python", "-m", "measure.matrix", "run", f".cache/matrix/{torch}.json", *options)
 

@@ -34,11 +34,8 @@ def training(returnn, env):
         for more in (NO_WORKERS + "num_epochs = 1", ""):
             command = rnn(write_config(folder, extra=extra + more), stand_in=True)
             results = ranks(command, env, returnn if returnn in RELEASES else None, cwd=folder, timeout=600)
-            for result in results:
-                if result.code:
-                    return (re.findall(r"\w+Error: [^(\n]*", result.output) or [f"exit status {result.code}"])[
-                        -1
-                    ].strip()
+            if error := matrix_steps.error_in(results):
+                return error
         if re.search(r"[Ss]tart epoch 1\b", results[0].output) or not (folder / "models/epoch.002.pt").exists():
             return "it did not resume"
         return None if dev_error(folder) < 0.05 else "it did not learn"
@@ -57,7 +54,7 @@ def measure(file, trainings, steps):
     for returnn, (stock, hooked) in report["trainings"].items():
         if hooked and not (hooked == stock and hooked.startswith("ImportError")):  # RETURNN's dependencies are not ours
             red.append((returnn, hooked))
-    red += [name for name, row in report["steps"].items() if row["passes"] and not row["passes"][1]]
+    red += [(name, row["errors"][1]) for name, row in report["steps"].items() if row["errors"] and row["errors"][1]]
     counts = {side: sum(not cell["error"] for cell in report[side]) for side in ("stock", "hooked")}
     print(f"torch {report['torch']}: of {len(report['hooked'])} cells, these pass: {counts}", *red, sep="\n")
     return bool(red)
@@ -76,13 +73,13 @@ def tables(reports):
     def words(errors):
         return " → ".join("fails" if any(side) else "**ok**" for side in errors)
 
-    def step_words(passes):
-        return words([not it] for it in passes) if passes else "not run"
+    def step_words(errors):
+        return words([it] for it in errors) if errors else "not run"
 
     torchs = [report["torch"] for report in reports]
     trained = next(report for report in reports if report["trainings"])
     by_release = [
-        [returnn, *(counts(pairs(report, returnn=returnn)) for report in reports), words([it] for it in errors)]
+        [returnn, *(counts(pairs(report, returnn=returnn)) for report in reports), step_words(errors)]
         for returnn, errors in trained["trainings"].items()
     ]
     by_request = [
@@ -92,7 +89,7 @@ def tables(reports):
         for columns in [[pairs(report, host=host, torch_got=backend) for report in reports]]
     ]
     by_step = [
-        [name, row["ran on"], *(step_words(report["steps"][name]["passes"]) for report in reports)]
+        [name, row["ran on"], *(step_words(report["steps"][name]["errors"]) for report in reports)]
         for name, row in reports[0]["steps"].items()
     ]
     pythons = [

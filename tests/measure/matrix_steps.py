@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import shutil
 import sys
 import tempfile
@@ -73,7 +74,7 @@ def by_launcher(launcher, folder, env):
 
 
 def measure():
-    """For each row: what it ran on, and whether stock and hooked pass. None for a step that could not be run."""
+    """For each row: what it ran on, and the errors of stock and of the package, unless the step could not be run."""
     for_tools = REAL if checkout_of("RETURNN_ROOT") else STAND_IN_TOOL
     steps = {
         "Resume on one device": (REAL, resume),
@@ -87,16 +88,21 @@ def measure():
         "MPICH, two nodes": ("real CPU ranks", functools.partial(by_launcher, "mpich")),
     }
 
-    def passes(step, env):
+    def error(step, env):
         with tempfile.TemporaryDirectory() as folder:
-            failures = [result for result in step(Path(folder), env) if result.code]
-        if failures and env is not STOCK:
-            print(failures[0].output[-1500:])
-        return not failures
+            return error_in(step(Path(folder), env))
 
     rows = {}
     for name, (kind, step) in steps.items():
-        rows[name] = {"ran on": kind, "passes": None}
+        rows[name] = {"ran on": kind, "errors": None}
         with contextlib.suppress(NotRun):
-            rows[name]["passes"] = [passes(step, STOCK), passes(step, {})]
+            rows[name]["errors"] = [error(step, STOCK), error(step, {})]
     return rows
+
+
+def error_in(results):
+    """The last exception of the first process that failed, or None."""
+    for code, output in results:
+        if code:
+            return (re.findall(r"\w+Error: [^(\n]*", output) or [f"exit status {code}"])[-1].strip()
+    return None
