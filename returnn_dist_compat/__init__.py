@@ -30,6 +30,7 @@ plain_learning_rates: returnn.learning_rate_control
 numpy_in_configs: returnn.util.basic
 numpy_removals: returnn.util.task_system returnn.datasets.generating returnn.datasets.util.feature_extraction
 rasr_caches: returnn.sprint.cache
+tracebacks: returnn.util.better_exchook
 warn_of_lost_data: returnn.datasets.distrib_files
 warn_of_drifting_rates: returnn.torch.engine
 sisyphus_jobs: sisyphus.graph sisyphus.manager sisyphus.toolkit sisyphus.cleaner

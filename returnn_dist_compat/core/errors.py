@@ -122,6 +122,11 @@ UNCURED = (
         keeps_hash=False,
     ),
     KnownError(
+        ("assert idi >= 0",),
+        "the cache of an HDFDataset has raced with the thread that fills it",
+        'Set `cache_size = "0"` in `post_config`, and remove the job\'s `finished.create_files.1`.',
+    ),
+    KnownError(
         _GLOO_TIMEOUT,
         "RETURNN before 2023-11-15 hangs after the first epoch, as only rank 0 opens the dev set",
         "Pin a RETURNN of 2023-11-15 or later.",
