@@ -29,9 +29,10 @@ def files(folder, names):
 
 # The tests whose outcome depends on the torch: those that CI runs on a second one, and the rest.
 IN_CI = ["tests/with_gpu", *files("with_torch", "checkpoints collectives any_program")]
-BEYOND_CI = [*files("with_cluster", "hosts"), *files("with_torch", "resume upgrade returnn_init check lightning")]
+BEYOND_CI = [*files("with_cluster", "hosts"), *files("with_torch", "resume returnn_init check")]
 PINNED = "2.13.0"  # `make test` runs all but the stub on its CPU build
-WITH_LIGHTNING = ("2.5.1", "2.6.0", "newest")
+# These depend on numpy, onnx and Lightning as much, and run at either end of the versions that have the fault.
+AT_THE_ENDS = files("with_torch", "upgrade lightning")
 OLD = ("2.0.1", "2.1.2", "2.2.2", "2.3.1")
 
 
@@ -72,8 +73,9 @@ def table(session):
 @nox.session(tags=["versions"])
 @each_torch({**PYTHONS, **BETWEEN})
 def tests(session, torch):
-    paths = ["tests/with_gpu"] if torch == PINNED else IN_CI + BEYOND_CI
-    more = ["onnx", "onnxruntime"] * (torch not in OLD) + ["lightning"] * (torch in WITH_LIGHTNING)
+    paths, more = ["tests/with_gpu"] if torch == PINNED else IN_CI + BEYOND_CI, []
+    if torch in ("2.6.0", "newest"):
+        paths, more = paths + AT_THE_ENDS, ["lightning", "onnx", "onnxruntime"]
     with installed(session, torch, *more):
         session.run("pytest", "-n3", *(session.posargs or paths))
 
