@@ -7,6 +7,7 @@ one set for all threads, and in a set the user's entry for a name cannot be made
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import inspect
 import os
@@ -118,16 +119,20 @@ def _named_by(options: object) -> dict[str, object]:
     """RETURNN stores the options in the optimizer's file, with every class and function in them."""
     named = list(_walk(options, set()))
     allowed = {_name(value): value for value in named}
+    enums = [value for value in named if isinstance(value, enum.EnumMeta)]
 
-    def attribute(owner: object, name: str) -> object:
+    def attribute(owner: Any, name: str) -> object:
+        if any(owner is kind for kind in enums) and name in owner.__members__:
+            return owner[name]
         found = inspect.getattr_static(owner, name, None)  # runs no property
         found = getattr(found, "__func__", found)
         if not any(found is getattr(value, "__func__", value) for value in named):
             raise pickle.UnpicklingError(f"getattr({getattr(owner, '__name__', type(owner).__name__)}, {name!r})")
         return getattr(owner, name)
 
-    # pickle spells a method or a nested class as getattr(owner, name). The real getattr would reach anything.
-    if any("." in getattr(value, "__qualname__", "") for value in named):
+    # pickle spells a method or a nested class as getattr(owner, name), and Python 3.11.2 an enum's member too.
+    # The real getattr would reach anything.
+    if enums or any("." in getattr(value, "__qualname__", "") for value in named):
         allowed["builtins.getattr"] = attribute
     return allowed
 

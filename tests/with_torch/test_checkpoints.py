@@ -213,3 +213,12 @@ def test_nothing_is_patched_where_nothing_is_needed():
             assert not hasattr(method, "__wrapped__")
     """
     passed(run(python(code), returnn=OLD))
+
+
+@strict
+def test_an_enums_member_loads_by_its_name_and_no_other_attribute_does(reload):
+    """So Python 3.11.2, which Debian 12 has, pickles it."""
+    options = {"decay": Decay.SOME}
+    assert reload(Call(getattr, Decay, "SOME"), options) is Decay.SOME
+    with pytest.raises(checkpoints.Refused, match="getattr.Decay, '__class__'"):
+        reload(Call(getattr, Decay, "__class__"), options)
