@@ -54,9 +54,9 @@ def mini_returnn(folder, env):
     """One epoch, a second after a stop, and a recognition."""
     root = checkout_of("MINI_RETURNN_ROOT") or not_run("needs MINI_RETURNN_ROOT")
     head = "#!rnn.py\ntrain = dev = forward = {'class': 'Task12AXDataset', 'num_seqs': 4}\nbatch_size = 500\n"
-    head += "device, model, learning_rate_file, optimizer = 'cpu', 'epoch', 'rates', {'class': 'adamw'}\n"
+    head += "device, model, learning_rate_file, optimizer = 'cpu', './epoch', 'rates', {'class': 'adamw'}\n"
     results = []
-    for end in ("num_epochs = 1", "num_epochs = 2", "task, load = 'forward', 'epoch.002'"):
+    for end in ("num_epochs = 1", "num_epochs = 2", "task, load = 'forward', './epoch.002'"):
         (folder / "config").write_text(f"{head}{(PROGRAMS / 'pipeline/mini_model.py').read_text()}\n{end}")
         results.append(run([sys.executable, "-B", root / "rnn.py", "config"], env, cwd=folder))
     return results

@@ -37,9 +37,10 @@ def check_collectives():
     dist.all_reduce(total)
     dist.all_reduce(least, op=dist.ReduceOp.MIN)
     dist.broadcast(first, src=0)
+    assert (total.item(), least.item(), first.item()) == (size * (size + 1) / 2, 5, 7)
     scores = [{"rank": rank}]
     dist.broadcast_object_list(scores, src=0, device=torch.device("cpu"))
-    assert (total.item(), least.item(), first.item(), scores) == (size * (size + 1) / 2, 5, 7, [{"rank": 0}])
+    assert scores == [{"rank": 0}]
 
 
 def finish():

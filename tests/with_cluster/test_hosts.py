@@ -19,6 +19,11 @@ def breaks_on_stock(cluster, *env, text):
     assert any(text in result.output for result in results) and not any("connected\n" in it.output for it in results)
 
 
+def error_for(address):
+    """What gloo says when it cannot connect there. In torch 2.2 and 2.3 it does not name the address."""
+    return "connectFullMesh failed" if (2, 2) <= torch_version() <= (2, 3) else address
+
+
 def hangs_on_stock(cluster):
     """Whether the ranks have not got through, 8 seconds after both have arrived."""
     since = []
@@ -43,8 +48,7 @@ def the_same_error(results):
 
 def test_a_training_across_hosts_whose_names_resolve_to_loopback(cluster, tmp_path):
     cluster.resolve("127.0.1.1", "127.0.1.1")
-    names_the_address = torch_version() >= (2, 4)  # gloo of 2.2 and 2.3 does not
-    breaks_on_stock(cluster, text="127.0.1.1" if names_the_address else "connectFullMesh failed")
+    breaks_on_stock(cluster, text=error_for("127.0.1.1"))
     config = write_config(tmp_path, "nccl", NO_WORKERS)
     # MASTER_ADDR is the master's name, which is loopback on the master itself.
     results = passed(cluster.torchrun("-m", "returnn", config, returnn=NEW, master="alpha", cwd=tmp_path))
@@ -55,7 +59,7 @@ def test_a_training_across_hosts_whose_names_resolve_to_loopback(cluster, tmp_pa
 
 def test_names_that_do_not_resolve(cluster):
     cluster.resolve(None, None)
-    breaks_on_stock(cluster, text="127.0.0.1")
+    breaks_on_stock(cluster, text=error_for("127.0.0.1"))
     for result in passed(cluster.ranks(python(RANK), returnn=NEW)):
         assert "resolves to no address of this host" in result.ours[1]
 
@@ -138,7 +142,7 @@ def test_a_torchrun_restart_finds_the_keys_of_the_first_attempt(cluster):
 
 def test_a_leftover_loopback_interface_stops_every_rank_by_name(cluster):
     env = {"GLOO_SOCKET_IFNAME": "lo"}
-    breaks_on_stock(cluster, env, env, text="127.0.0.1" if torch_version() >= (2, 4) else "connectFullMesh failed")
+    breaks_on_stock(cluster, env, env, text=error_for("127.0.0.1"))
     error = the_same_error(cluster.ranks(python(RANK), env, NEW))
     assert "loopback" in error and "on alpha (rank 0), beta (rank 1), GLOO_SOCKET_IFNAME is 'lo'" in error
 
