@@ -10,6 +10,13 @@ from support.training import NO_WORKERS, dev_error, write_config
 
 RANK = PROGRAMS / "host_rank.py"
 SOON = {**STOCK, "TIMEOUT": 10}  # or stock would wait for hours
+# The newest RETURNN starts a watchdog and terminates it at once. Up to Python 3.9 the child can still have its parent's
+# signal handler by then, survive, and abort the rank.
+NO_WATCHDOG = """
+import contextlib, sys, returnn.torch.util.diagnose_gpu as _diagnosis
+if sys.version_info < (3, 10):
+    _diagnosis.timeout = contextlib.nullcontext
+"""
 
 
 def breaks_on_stock(cluster, *env, text):
@@ -49,7 +56,7 @@ def the_same_error(results):
 def test_a_training_across_hosts_whose_names_resolve_to_loopback(cluster, tmp_path):
     cluster.resolve("127.0.1.1", "127.0.1.1")
     breaks_on_stock(cluster, text=error_for("127.0.1.1"))
-    config = write_config(tmp_path, "nccl", NO_WORKERS)
+    config = write_config(tmp_path, "nccl", NO_WORKERS + NO_WATCHDOG)
     # MASTER_ADDR is the master's name, which is loopback on the master itself.
     results = passed(cluster.torchrun("-m", "returnn", config, returnn=NEW, master="alpha", cwd=tmp_path))
     for rank, result in enumerate(results):
