@@ -27,8 +27,8 @@ def breaks_on_stock(cluster, *env, text):
 
 
 def error_for(address):
-    """What gloo says when it cannot connect there. In torch 2.1 to 2.3 it does not name the address."""
-    return "connectFullMesh failed" if (2, 1) <= torch_version() <= (2, 3) else address
+    """What gloo says when it cannot connect there. In torch 2.1 to 2.6 it does not name the address."""
+    return "connectFullMesh failed" if (2, 1) <= torch_version() < (2, 8) else address
 
 
 def hangs_on_stock(cluster):

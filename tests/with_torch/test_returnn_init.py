@@ -184,14 +184,14 @@ def test_one_host_starts_when_only_some_ranks_have_the_package(stock_rank):
 
 def test_a_restart_on_one_host_does_not_meet_the_first_attempts_addresses():
     command = torchrun("--max-restarts=1", "--monitor-interval=0.2", RANK)
-    env = {"CRASH_ONCE": 1, "LATE_ON_RESTART": 2, "TIMEOUT": 8}
+    env = {"CRASH_ONCE": 1, "LATE_ON_RESTART": 2}
     if torch_version() >= (2, 6):
         # Which of two ranks calls the other depends on their ports, so not every restart fails.
         def is_stale(_):
             def has_failed(outputs):
                 return "connectFullMesh failed" in outputs[0] or "Connection refused" in outputs[0]
 
-            return has_failed([run(command, {**STOCK, **env}, NEW, until=has_failed, timeout=60).output])
+            return has_failed([run(command, {**STOCK, **env, "TIMEOUT": 8}, NEW, until=has_failed, timeout=60).output])
 
         assert any(map(is_stale, range(12)))
     result = passed(run(command, env, NEW))
