@@ -42,8 +42,10 @@ def _forget_submissions(job: Path, task: Task, prefix: str) -> None:
     own = [{key: it[key] for key in it if key not in _NO_REQUIREMENTS} for ids, it in submissions if task.number in ids]
     kept = [(others, it) for ids, it in submissions if (others := [n for n in ids if n != task.number])]
     if own and own[0] != own[-1]:
-        # With less progress than any real one has, they no longer count.
-        kept += [([task.number], {**it, "completed_fraction": -1}) for it in (own[0], own[-1])]
+        # With less progress than any real one has, they no longer count. Sisyphus of 2023 records no progress, and
+        # would take that key for a change in the recipe.
+        progress = {"completed_fraction": -1} if any("completed_fraction" in it for _, it in submissions) else {}
+        kept += [([task.number], {**it, **progress}) for it in (own[0], own[-1])]
     aside = job / f"{prefix}{history.name}"
     if not kept:
         os.rename(history, _unused(aside))

@@ -54,6 +54,14 @@ def test_raised_requirements_stay_and_no_longer_count_as_tries(make):
     assert (job / "before_resume.1.submit_log.run").read_text() == submissions(1, 2, 4, 8, 8)
 
 
+def test_the_history_of_a_sisyphus_that_records_no_progress_gains_no_key(make):
+    """That Sisyphus keeps raised requirements only while the first submission equals the recipe's."""
+    entries = [([1], {"mem": 4.0, "time": hours}) for hours in (1, 2, 8, 8)]
+    job = make(files={**failure(CURED), "submit_log.run": "".join(f"{it}\n" for it in entries)})
+    main(["resume"])
+    assert history(job) == [entries[0], entries[-1]]
+
+
 def test_the_other_tasks_of_an_array_keep_their_history(make):
     files = {
         **failure(CURED, "run.2"),
