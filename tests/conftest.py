@@ -8,7 +8,7 @@ from support.slurm import slurm_cluster
 
 # What CI cannot have, and what concerns other versions of torch or numpy. See `--only-expected-skips`.
 EXPECTED_SKIPS = re.compile(
-    r"needs (a GPU|two GPUs|\w+_ROOT|OLD_PYTHON|Python [23]\.\d|torch before|numpy \d)"
+    r"needs (a GPU|two GPUs|\w+_ROOT|OLD_PYTHON|Python ([23]\.[67]|3\.13)|torch before|numpy \d)"
     r"|this torch|only torch 2\.1|no stand-in splits here"
 )
 
