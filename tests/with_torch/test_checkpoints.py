@@ -185,12 +185,21 @@ def test_a_damaged_file_is_called_damaged_and_never_worth_trusting(tmp_path, dam
 
 
 @strict
-def test_a_missing_file_and_a_sound_one_of_the_oldest_format_are_not_called_damaged(tmp_path):
+def test_a_missing_file_is_not_called_damaged(tmp_path):
     with pytest.raises(FileNotFoundError):
         checkpoints.load(torch.load, None, tmp_path / "gone.pt")
+
+
+@strict
+def test_a_sound_file_of_the_oldest_format_is_not_called_damaged_and_loads_once_trusted(tmp_path, monkeypatch):
     torch.save([torch.ones(2), function], tmp_path / "old.pt", _use_new_zipfile_serialization=False)
-    with pytest.raises(pickle.UnpicklingError, match="it needs test_checkpoints.function"):
+    reason = "not in the zipfile format" if torch_version() >= (2, 16) else "it needs test_checkpoints.function"
+    with pytest.raises(pickle.UnpicklingError, match=reason):
         checkpoints.load(torch.load, None, tmp_path / "old.pt")
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+    with pytest.warns(UserWarning, match="TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"):
+        tensor, loaded = checkpoints.load(torch.load, None, tmp_path / "old.pt")
+    assert tensor.tolist() == [1, 1] and loaded is function
 
 
 RATES = PROGRAMS / "of_returnn/rates_file.py"
