@@ -15,7 +15,7 @@ if __name__ == "__main__":
         options["backend"] = os.environ["BACKEND"]
     returnn_group.start(os.environ.get("HOST", "gpu"), options)
     returnn_group.check_collectives()
-    print("connected")
+    print("group works")  # gloo itself prints "connected" on torch 2.8
     if os.environ.get("CRASH_ONCE") and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
         time.sleep(0.5)  # for the peer to get here too
         os._exit(3)

@@ -23,7 +23,7 @@ def breaks_on_stock(cluster, *env, text):
     """Stops at the first sign of the error, as the other rank would hang."""
     env = [{**SOON, **each} for each in env or ({}, {})]
     results = cluster.ranks(python(RANK), env, NEW, until=lambda outputs: any(text in it for it in outputs))
-    assert any(text in result.output for result in results) and not any("connected\n" in it.output for it in results)
+    assert any(text in result.output for result in results) and not any("group works" in it.output for it in results)
 
 
 def error_for(address):
@@ -144,7 +144,7 @@ def test_a_torchrun_restart_finds_the_keys_of_the_first_attempt(cluster):
     cluster.resolve("127.0.1.1", "127.0.1.1")
     env = [{"CRASH_ONCE": 1, "LATE": 2}, {"CRASH_ONCE": 1}]  # so that rank 1 comes back to a stale meeting
     for result in passed(cluster.torchrun("--max-restarts=1", "--monitor-interval=0.2", RANK, env=env, returnn=NEW)):
-        assert result.output.count("connected\n") == 2 and not any("warning" in line for line in result.ours)
+        assert result.output.count("group works") == 2 and not any("warning" in line for line in result.ours)
 
 
 def test_a_leftover_loopback_interface_stops_every_rank_by_name(cluster):

@@ -195,7 +195,7 @@ def test_a_restart_on_one_host_does_not_meet_the_first_attempts_addresses():
 
         assert any(map(is_stale, range(12)))
     result = passed(run(command, env, NEW))
-    assert result.output.count("connected") == 4 and not any("warning" in line for line in result.ours)
+    assert result.output.count("group works") == 4 and not any("warning" in line for line in result.ours)
 
 
 @pytest.mark.parametrize("visible", ["0,1", "GPU-5a6b"])

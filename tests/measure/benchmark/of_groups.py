@@ -57,7 +57,7 @@ def hosts(folder):
     with two_hosts(folder, unavailable=not_run) as cluster:
         times = {on: [] for on in "10"}
         for on in "10" * ROUNDS:
-            times[on].append(seconds_until("connected", cluster, {"RETURNN_DIST_COMPAT_PREFLIGHT": on}))
+            times[on].append(seconds_until("group works", cluster, {"RETURNN_DIST_COMPAT_PREFLIGHT": on}))
         compare("two real hosts, to a first collective, with the check and without", times["1"], times["0"], "s")
         report("a host without its GPU", [{"HOST": "gpu"}, {"HOST": "cpu"}])
         report("a wrong GLOO_SOCKET_IFNAME", [{}, {"GLOO_SOCKET_IFNAME": "nowhere"}])
