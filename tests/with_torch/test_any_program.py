@@ -1,7 +1,8 @@
 """`RETURNN_DIST_COMPAT=all` and `ensure_cpu_backend`, for programs that are not RETURNN. NCCL is a STAND-IN."""
 
 import re
-from signal import SIGABRT, SIGSEGV
+import sys
+from signal import SIGABRT, SIGALRM, SIGSEGV
 
 import pytest
 from support import (
@@ -31,7 +32,8 @@ def test_without_all_nothing_outside_returnn_is_touched():
 @pytest.mark.parametrize("host", ["gpu", "cpu"])
 def test_a_program_may_end_right_after_a_cpu_collective(host):
     command = program("ends_at_once", host)
-    assert -ranks([*command, "gloo"], STOCK)[0].code in (SIGABRT, SIGSEGV)
+    hangs = sys.version_info >= (3, 13, 8)  # Python then blocks a thread that asks for the GIL, and gloo waits for it
+    assert -ranks([*command, "gloo"], STOCK)[0].code in ([SIGALRM] if hangs else [SIGABRT, SIGSEGV])
     passed(ranks([*command, "nccl"], ALL))
 
 

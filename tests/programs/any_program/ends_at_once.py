@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import signal
 import sys
 import threading
 import time
@@ -42,3 +43,4 @@ dist.all_reduce(torch.ones(1), async_op=True).get_future().then(last_step)
 sys.slow_shutdown = SlowShutdown()
 store.set("go", "")
 started.wait()
+signal.alarm(20)  # ends a shutdown that hangs
