@@ -1,6 +1,7 @@
 """Real processes for the tests, the matrix and the benchmark."""
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -25,6 +26,8 @@ NO_CPU_BACKEND = "No backend type associated with device type cpu"
 NO_NCCL = re.compile("have NCCL built in|only supported with GPUs|nccl2 requires")  # by the build of torch
 
 _NOT_INHERITED = ("RETURNN_DIST", "SLURM_", "OMPI_", "PMI")
+_FIRST_PORT = 10000 + os.getpid() % 100 * 100  # so that each of pytest's workers has a hundred of its own
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 100))
 
 # torch's store asks DNS for the name of ::ffff:127.0.0.1. This keeps the query off the network, and spares its wait.
 os.environ["RES_OPTIONS"] = "attempts:0"
@@ -74,8 +77,11 @@ def python(*arguments):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """None of the kernel's ephemeral ports, which it may give to another process while the ranks import torch."""
+    for port in itertools.islice(_PORTS, 100):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError(f"the hundred ports from {_FIRST_PORT} are all taken")
 
 
 def run_together(commands, environments, cwd=None, timeout=240, grace=20, until=None):
