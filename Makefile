@@ -1,26 +1,26 @@
 PYTHON ?= python3
 BIN = $(CURDIR)/.venv/bin
 PIP = "$(BIN)/python" -m pip --quiet --disable-pip-version-check
-MEASURE = PYTHONPATH=tests "$(BIN)/python" -m measure
-RELEASES = $(addprefix .cache/returnn/,$(shell cat tests/releases.txt))
+SCRIPTS = PYTHONPATH=tests "$(BIN)/python" -m scripts
+RELEASES = $(patsubst %,.cache/returnn/%/rnn.py,$(shell cat tests/releases.txt))
 # The tests start hundreds of interpreters, and the benchmark should not time the compiler.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs matrix versions slice bench
 
 demo: .venv/has-returnn
-	$(MEASURE).demo
+	$(SCRIPTS).demo
 
-# For one file or marker: make test ARGS="-m gpu"
+# For one file or marker: make test ARGS="-m cluster". With COLD=1 every process is a new interpreter.
 test: .venv/has-test $(RELEASES) .cache/wheels
-	"$(BIN)/python" -m pytest -n 3 $(ARGS)
+	"$(BIN)/python" -m pytest -n 5 --maxschedchunk 1 $(ARGS)
 
 lint: .venv/has-test
 	"$(BIN)/ruff" check . && "$(BIN)/ruff" format --check . && "$(BIN)/mypy"
 
 # The tables of the manual that come from the code.
 docs: .venv/has-returnn
-	$(MEASURE).manual
+	$(SCRIPTS).manual
 
 # The sessions of noxfile.py. With pyenv, all of its Pythons are made visible.
 matrix versions slice: .venv/has-test $(RELEASES)
@@ -28,7 +28,7 @@ matrix versions slice: .venv/has-test $(RELEASES)
 		"$(BIN)/nox" --tags $@ $(ARGS)
 
 bench: .venv/has-test $(RELEASES)
-	$(MEASURE).benchmark $(ARGS)
+	$(SCRIPTS).benchmark $(ARGS)
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
@@ -42,9 +42,12 @@ bench: .venv/has-test $(RELEASES)
 	$(PIP) install -c tests/constraints.txt -e ".[returnn,test]"
 	touch $@
 
-.cache/returnn/%: | .venv/has-returnn
-	$(PIP) install --no-deps --upgrade --target $@.part returnn==$*
-	mv $@.part $@
+# The source archive, as a wheel lacks rnn.py and the tools. pip reads its metadata with the setuptools of .venv.
+.cache/returnn/%/rnn.py: | .venv/has-test
+	$(PIP) download --no-deps --no-binary returnn --no-build-isolation --dest $(@D).part returnn==$*
+	tar -xzf $(@D).part/returnn-$*.tar.gz -C $(@D).part
+	rm -rf $(@D) && mv $(@D).part/returnn-$* $(@D) && rm -r $(@D).part
+	"$(BIN)/python" -W ignore -m compileall -qq $(@D)/returnn
 
 # So that the packaging tests can build without an index.
 .cache/wheels: | .venv/has-returnn

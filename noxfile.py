@@ -23,16 +23,17 @@ PYTHONS = {
 BETWEEN = {"2.2.2": "3.12", "2.3.1": "3.12", "2.11.0": "3.11"}
 
 
-def files(folder, names):
-    return [f"tests/{folder}/test_{name}.py" for name in names.split()]
+def files(names):
+    return ["tests/{}/test_{}.py".format(*name.split("/")) for name in names.split()]
 
 
 # The tests whose outcome depends on the torch: those that CI runs on a second one, and the rest.
-IN_CI = ["tests/with_gpu", *files("with_torch", "checkpoints collectives any_program")]
-BEYOND_CI = [*files("with_cluster", "hosts"), *files("with_torch", "resume returnn_init check")]
+ON_THE_STUB = files("backend/gpu backend/stub")
+IN_CI = ON_THE_STUB + files("upgrade/checkpoints any_program/collectives any_program/any_program")
+BEYOND_CI = files("cluster/hosts cluster/preflight upgrade/resume backend/returnn_init")
 PINNED = "2.13.0"  # `make test` runs all but the stub on its CPU build
 # These depend on numpy, onnx and Lightning as much, and run at either end of the versions that have the fault.
-AT_THE_ENDS = files("with_torch", "upgrade lightning")
+AT_THE_ENDS = files("upgrade/upgrade any_program/lightning")
 OLD = ("2.0.1", "2.1.2", "2.2.2", "2.3.1")
 
 
@@ -61,19 +62,19 @@ def cells(session, torch):
     of_mini_returnn = "better_exchook"
     with installed(session, torch, "onnx", of_mini_returnn, *["torchdata==0.9.0"] * newest):
         options = ["--steps", *["--trainings"] * newest]
-        session.run("python", "-m", "measure.matrix", "run", f".cache/matrix/{torch}.json", *options)
+        session.run("python", "-m", "scripts.matrix", "run", f".cache/matrix/{torch}.json", *options)
 
 
 @nox.session(tags=["matrix"], python=False)
 def table(session):
     reports = [f".cache/matrix/{torch}.json" for torch in PYTHONS]
-    session.run("python", "-m", "measure.matrix", "table", *reports, env={"PYTHONPATH": "tests"})
+    session.run("python", "-m", "scripts.matrix", "table", *reports, env={"PYTHONPATH": "tests"})
 
 
 @nox.session(tags=["versions"])
 @each_torch({**PYTHONS, **BETWEEN})
 def tests(session, torch):
-    paths, more = ["tests/with_gpu"] if torch == PINNED else IN_CI + BEYOND_CI, []
+    paths, more = ON_THE_STUB if torch == PINNED else IN_CI + BEYOND_CI, []
     if torch in ("2.6.0", "newest"):
         paths, more = paths + AT_THE_ENDS, ["lightning", "onnx", "onnxruntime"]
     with installed(session, torch, *more):
@@ -85,7 +86,7 @@ def first_torch_with_the_fault(session):
     """A CUDA build, so that the stub runtime runs too."""
     with installed(session, "2.6.0", "-c", "tests/tools.txt"):
         session.run("pytest", "-n3", "--only-expected-skips", *IN_CI)
-        session.run("python", "-m", "measure.matrix", "run", ".cache/matrix/slice.json")
+        session.run("python", "-m", "scripts.matrix", "run", ".cache/matrix/slice.json")
 
 
 @nox.session(tags=["slice"], python="3.8")
@@ -93,5 +94,5 @@ def oldest_python(session):
     """All that needs no torch. The pinned test tools need a newer Python."""
     session.install("--quiet", "-e", ".", "pytest==8.3.5", "hypothesis==6.113.0", "numpy==1.24.4", "psutil==7.0.0")
     session.run("python", "-m", "compileall", "-q", "returnn_dist_compat")
-    tests = ["tests/plain", "--ignore=tests/plain/test_packaging.py", "-k", "not gigabyte"]
+    tests = ["-m", "not torch", "--ignore=tests/ways_in/test_packaging.py", "-k", "not gigabyte"]
     session.run("pytest", "--only-expected-skips", *tests)

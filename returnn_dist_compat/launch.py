@@ -7,40 +7,28 @@
 Without a script it runs the RETURNN that the interpreter has.
 """
 
-# This file has to stay the main module, and for rnn.py in sys.argv[0]: spawned children import it again, and RETURNN
-# re-executes sys.argv. That is how both keep the fixes. So RETURNN's script runs in our globals, not through runpy.
+# Spawned workers import `__main__` again, and RETURNN re-executes `sys.argv[0]`. Both must be this file, or they start
+# without the fixes. So RETURNN's script runs in our globals, and not through runpy.
 
-import importlib.util
 import os
+import runpy
 import sys
 
 _SCRIPT_VARIABLE = "_RETURNN_DIST_COMPAT_SCRIPT"
 _PACKAGE_FOLDER = os.path.dirname(os.path.realpath(__file__))
 
 
-def _load_package(name: str = "returnn_dist_compat") -> None:
-    """Import the package from this folder, in place of any other copy, and without touching sys.path."""
-    if name in sys.modules:
-        sys.modules[name].uninstall()
-        for module in [module for module in sys.modules if module.partition(".")[0] == name]:
-            del sys.modules[module]
-    spec = importlib.util.spec_from_file_location(name, os.path.join(_PACKAGE_FOLDER, "__init__.py"))
-    assert spec and spec.loader
-    sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[name])
-
-
 def _take_script_from_arguments() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     path = os.path.abspath(sys.argv[1])
-    folder, name = os.path.split(path)
+    folder, name = os.path.split(os.path.realpath(path))
     # A config may be named *.py as well, and lie in a folder named tools.
     is_tool = name.endswith(".py") and os.path.basename(folder) == "tools"
     if is_tool and (os.path.isdir(os.path.join(folder, "..", "returnn")) or not os.path.exists(path)):
         sys.argv[:2] = [path]
         os.environ[_SCRIPT_VARIABLE] = path
-    elif name == "rnn.py":
+    elif "rnn.py" in (name, os.path.basename(path)):
         del sys.argv[1]
         os.environ[_SCRIPT_VARIABLE] = path
 
@@ -53,7 +41,7 @@ def _prepare() -> "tuple[bytes, str]":
     if sys.path and os.path.realpath(sys.path[0]) == _PACKAGE_FOLDER:  # make it what it would be without us
         sys.path[0] = os.path.dirname(os.path.realpath(script)) if script else os.getcwd()
     if sys.version_info[:2] >= (3, 8):  # an older Python has no torch or numpy that needs us
-        _load_package()
+        runpy.run_path(os.path.join(_PACKAGE_FOLDER, "_bootstrap.py"))["switch_on"]()
     if not script:
         return b"from returnn.__main__ import main\nif __name__ == '__main__': main()", "<returnn>"
     try:

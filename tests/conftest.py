@@ -1,9 +1,12 @@
+import contextlib
+import functools
+import os
 import re
-import sysconfig
-import venv
 
 import pytest
+from support import checkout_of, environment, forking, stub_runtime
 from support.cluster import IPV4, two_hosts
+from support.job_folders import make_job
 from support.slurm import slurm_cluster
 
 # What CI cannot have, and what concerns other versions of torch or numpy. See `--only-expected-skips`.
@@ -17,10 +20,28 @@ def pytest_addoption(parser):
     parser.addoption("--only-expected-skips", action="store_true", help="fail a test that skips for another reason")
 
 
+def pytest_configure(config):
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
+    stack.enter_context(forking.servers(environment({"PYTHONPATH": None})))
+
+
+def pytest_collection_modifyitems(items):
+    """The tests that mostly wait come first, so that others run meanwhile."""
+    items.sort(key=lambda item: not item.get_closest_marker("waits"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("sisyphus") and not (checkout_of("SISYPHUS_ROOT") and checkout_of("I6_CORE_ROOT")):
+        pytest.skip("needs SISYPHUS_ROOT and I6_CORE_ROOT, checkouts of rwth-i6/sisyphus and i6_core")
+
+
 def pytest_ignore_collect(collection_path, config):
-    """With `-m gpu`, import no other test: a GPU node may lack what those need."""
+    """Import no test that is not wanted: a GPU node, or a Python without torch, may lack what it needs."""
     if config.getoption("markexpr") == "gpu" and collection_path.match("test_*.py"):
-        return collection_path.parent.name != "with_gpu"
+        return collection_path.name != "test_gpu.py"
+    if config.getoption("markexpr") == "not torch" and collection_path.match("test_*.py"):
+        return bool(re.search(r"(?m)^pytestmark = \[?\s*pytest.mark.torch", collection_path.read_text("utf-8")))
     return None
 
 
@@ -36,12 +57,20 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session")
 def bare_python(tmp_path_factory):
     """An interpreter with our torch and numpy, on which the package is not installed."""
-    folder = tmp_path_factory.mktemp("bare")
-    venv.create(folder, symlinks=True)
-    (site_packages,) = folder.glob("lib/*/site-packages")
-    # The .pth files in a folder that a .pth file names are not read.
-    (site_packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    return folder / "bin/python"
+    return forking.make_bare_python(tmp_path_factory.mktemp("bare"))
+
+
+@pytest.fixture(scope="session")
+def forked_bare_python(bare_python):
+    """The same, in processes that are forked with torch imported."""
+    return forking.executable("bare") or bare_python
+
+
+@pytest.fixture
+def make(tmp_path, monkeypatch):
+    """Makes a job's folder in a setup, which is the working directory."""
+    monkeypatch.chdir(tmp_path)
+    return functools.partial(make_job, tmp_path)
 
 
 @pytest.fixture
@@ -54,3 +83,27 @@ def cluster(request, tmp_path):
 def slurm():
     with slurm_cluster(unavailable=pytest.skip) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def stub(tmp_path_factory):
+    """The variables for two GPUs of the STAND-IN runtime."""
+    return stub_runtime.build(tmp_path_factory.mktemp("stub"), unavailable=pytest.skip)
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(1, id="one GPU", marks=pytest.mark.gpu),
+        pytest.param(2, id="two GPUs", marks=pytest.mark.gpu),
+        pytest.param(None, id="stub runtime", marks=pytest.mark.stub),
+    ]
+)
+def gpus(request):
+    """The number of ranks, and their variables."""
+    import torch
+
+    if request.param is None:
+        return 2, request.getfixturevalue("stub")
+    if not torch.cuda.is_available() or torch.cuda.device_count() < request.param:
+        pytest.skip("needs a GPU" if request.param == 1 else "needs two GPUs")
+    return request.param, {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}

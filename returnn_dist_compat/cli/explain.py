@@ -1,18 +1,15 @@
 """`explain`: the first real cause in a log, and its cure."""
 
-from __future__ import annotations
-
 import sys
 
-from ..core.logs import read_log
-from ..fixes import known_errors
+from ..rescue.logs import read_log
 from .wording import cure, hanging
 
 
 def run(path: str) -> int:
     try:
         with open(0 if path == "-" else path, "rb") as file:
-            reading = read_log(file, known_errors())
+            reading = read_log(file)
     except OSError as error:
         print(f"Cannot read {path}: {error.strerror}. Name a job's log, such as log.run.1.", file=sys.stderr)
         return 2

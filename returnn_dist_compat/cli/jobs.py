@@ -8,13 +8,13 @@ import shlex
 import sys
 import time
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import Any, Dict, Iterator
 
-from ..fixes import known_errors
-from ..sisyphus import job_folder
-from ..sisyphus.job_folder import JobReport, State
+from ..rescue import job_folder
+from ..rescue.job_folder import JobReport, State
 from .wording import IMPORT, counted, cure
 
+Entry = Dict[str, Any]  # one job, as `--json` prints it
 _UNKNOWN = "another error"
 _STOPS = {
     State.ERROR: "failed",
@@ -24,45 +24,28 @@ _STOPS = {
 }
 
 
-class Entry(NamedTuple):
-    """One job, as `--json` prints it."""
-
-    path: str
-    alias: str | None
-    state: str
-    distributed: bool
-    hooked: bool
-    cause: str | None
-    fix: str | None
-    curable: bool
-    log: str | None
-    next: str
-
-
 def run(work_dir: str, as_json: bool) -> int:
     if not is_folder(work_dir):
         return 2
     top = job_folder.work_folder(work_dir)
     entries = [describe(report) for report in reports(top)]
     if as_json:
-        json.dump({"work_dir": str(top), "jobs": [entry._asdict() for entry in entries]}, sys.stdout, indent=2)
-        print()
+        print(json.dumps({"work_dir": str(top), "jobs": entries}, indent=2))
         return 0
 
     groups: dict[str | None, list[Entry]] = {}
     for entry in entries:
-        groups.setdefault(entry.cause, []).append(entry)
+        groups.setdefault(entry["cause"], []).append(entry)
     others = groups.pop(None, [])
     if groups:
-        stopped, curable = len(entries) - len(others), sum(entry.curable for entry in entries)
+        stopped, curable = len(entries) - len(others), sum(entry["curable"] for entry in entries)
         print(f"{counted(stopped, 'RETURNN job')} failed or stuck; `returnn-dist-compat resume` can restart {curable}.")
-    for cause, group in sorted(groups.items(), key=lambda item: -len(item[1])):
-        print(f"\n{counted(len(group), 'job')}: {cause}", *map(_lines, group), sep="\n")
-    if groups:
+        for cause, group in sorted(groups.items(), key=lambda item: -len(item[1])):
+            print(f"\n{counted(len(group), 'job')}: {cause}", *map(_lines, group), sep="\n")
         print("\nOther distributed trainings:" if others else "")
     for entry in others:
         print(_lines(entry))
-    print(f"{counted(sum(entry.distributed for entry in entries), 'distributed training')} in {top}")
+    print(f"{counted(sum(entry['distributed'] for entry in entries), 'distributed training')} in {top}")
     return 0
 
 
@@ -74,14 +57,14 @@ def is_folder(path: str) -> bool:
 
 def reports(top: Path) -> Iterator[JobReport]:
     """Shows its progress on a terminal."""
-    errors, shows_progress, next_update = known_errors(), sys.stderr.isatty(), 0.0
+    shows_progress, next_update = sys.stderr.isatty(), 0.0
     jobs = job_folder.find_jobs(top, lambda folder: print(f"cannot read {folder}", file=sys.stderr))
     try:
         for count, (job, files) in enumerate(jobs, 1):
             if shows_progress and time.monotonic() > next_update:
                 next_update = time.monotonic() + 0.1
                 print(f"\r{counted(count, 'job')} read", end="", file=sys.stderr, flush=True)
-            report = job_folder.examine(job, errors, files)
+            report = job_folder.examine(job, files)
             if report:
                 yield report
     finally:
@@ -92,7 +75,7 @@ def reports(top: Path) -> Iterator[JobReport]:
 def describe(report: JobReport) -> Entry:
     task = report.worst
     error = task.cause.error if task and task.cause else None
-    return Entry(
+    return dict(
         path=str(report.path),
         alias=report.alias,
         state=report.state.value,
@@ -123,10 +106,10 @@ def _next_step(report: JobReport) -> str:
 
 
 def _lines(entry: Entry) -> str:
-    state = _STOPS.get(State(entry.state), entry.state)
-    if entry.cause:
-        state += f" with an error that we cure: {entry.cause}" if entry.curable else f" with {_UNKNOWN}"
-    if entry.cause not in (None, _UNKNOWN) and not entry.curable:
-        state += f": {entry.cause}"
-    name = entry.path + (f" ({entry.alias})" if entry.alias else "")
-    return f"{name}\n    {state}; {'hooked' if entry.hooked else 'not hooked'}\n    next: {entry.next}"
+    state = _STOPS.get(State(entry["state"])) or str(entry["state"])
+    if entry["cause"]:
+        state += f" with an error that we cure: {entry['cause']}" if entry["curable"] else f" with {_UNKNOWN}"
+    if entry["cause"] not in (None, _UNKNOWN) and not entry["curable"]:
+        state += f": {entry['cause']}"
+    name = entry["path"] + (f" ({entry['alias']})" if entry["alias"] else "")
+    return f"{name}\n    {state}; {'hooked' if entry['hooked'] else 'not hooked'}\n    next: {entry['next']}"

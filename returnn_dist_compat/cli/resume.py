@@ -6,8 +6,8 @@ import os
 import sys
 from typing import Sequence
 
-from ..sisyphus import job_folder, resuming
-from ..sisyphus.job_folder import JobReport
+from ..rescue import job_folder, resuming
+from ..rescue.job_folder import JobReport
 from . import jobs
 from .wording import IMPORT, counted
 
@@ -20,7 +20,9 @@ def run(paths: Sequence[str], dry_run: bool) -> int:
     for report in (report for report in found.values() if report.stopped):
         entry = jobs.describe(report)
         if not report.is_curable or report.has_running_task:
-            why = "another of its tasks is waiting or running" if report.is_curable else f"{entry.cause}: {entry.next}"
+            why = "another of its tasks is waiting or running"
+            if not report.is_curable:
+                why = f"{entry['cause']}: {entry['next']}"
             print(f"left alone {report.path}\n    {why}")
             left += 1
             continue
@@ -31,7 +33,7 @@ def run(paths: Sequence[str], dry_run: bool) -> int:
             faults += 1
             continue
         verb, action = ("would resume", "would move") if dry_run else ("resumed", "moved")
-        print(f"{verb} {report.path}\n    {entry.cause}; {action} aside as {job_folder.ASIDE}.*: {', '.join(moved)}")
+        print(f"{verb} {report.path}\n    {entry['cause']}; {action} aside as {job_folder.ASIDE}.*: {', '.join(moved)}")
         resumed += 1
 
     if dry_run:
@@ -47,6 +49,7 @@ def _resume(report: JobReport, dry_run: bool) -> list[str]:
     """Returns the files that move."""
     names = [name for task in report.stopped for name in resuming.files_to_move(report.path, task)]
     histories = sorted({f"submit_log.{task.name}" for task in report.stopped} & set(os.listdir(report.path)))
-    for task in () if dry_run else report.stopped:
-        resuming.make_runnable(report.path, task)
+    if not dry_run:
+        for task in report.stopped:
+            resuming.make_runnable(report.path, task)
     return names + histories

@@ -1,10 +1,8 @@
 """Sentences that several commands share."""
 
-from __future__ import annotations
-
 import textwrap
 
-from ..core.errors import KnownError
+from ..rescue.errors import KnownError
 
 IMPORT = "add `import returnn_dist_compat` to the Sisyphus config if it is not there"
 WAYS_IN = (

@@ -1,1 +1,5 @@
-"""Launchers, the network, and the check before a group starts. Nothing here imports torch at import."""
+"""Launchers, finding rank 0, and the preflight check. Nothing here imports torch at import."""
+
+
+class ClusterError(RuntimeError):
+    """The job cannot start."""

@@ -12,7 +12,7 @@ import contextlib
 import json
 import os
 import time
-from typing import Any, Callable, Iterator, Mapping, NamedTuple, Protocol
+from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 # Every version of this package writes `protocol/<rank>`, so that versions that cannot talk need not wait for
 # each other. A change to the other keys, or to the notes, needs a new number.
@@ -25,11 +25,7 @@ _ROOT = "returnn_dist_compat"
 _TOKEN = f"{_ROOT}/{PROTOCOL}/token"
 _OPEN, _DONE, _GIVEN_UP = range(3)
 
-
-class Store(Protocol):
-    def set(self, key: str, value: str) -> None: ...
-    def get(self, key: str) -> bytes: ...
-    def add(self, key: str, amount: int) -> int: ...
+Store = Any  # a torch.distributed.Store
 
 
 class Replies(NamedTuple):
@@ -59,12 +55,12 @@ class Exchange:
         """Once the first step is complete: a prefix that is new, and the same on all ranks."""
         return self._token if self._step else None
 
-    def step(self, note: object, decide: Callable[[list[Any]], Replies], patience: float = STEP_WAIT) -> Any:
+    def step(self, note: object, decide: Callable[[list[Any]], Replies], timeout: float = STEP_WAIT) -> Any:
         """Rank 0 turns the notes of all ranks into replies. Returns this rank's reply."""
         if not self._step:
             self.store.set(f"{_ROOT}/protocol/{self.rank}", str(PROTOCOL))
         try:
-            reason = self._send_note(note, patience) if self.rank else self._collect_notes(note, decide, patience)
+            reason = self._send_note(note, timeout) if self.rank else self._collect_notes(note, decide, timeout)
         finally:
             # The first to settle a step settles it for all, so no rank acts on a step that another has given up.
             state = self._settle(_GIVEN_UP)
@@ -74,9 +70,9 @@ class Exchange:
         self._step += 1
         return json.loads(reply)
 
-    def first_objection(self, mine: str | None, patience: float = STEP_WAIT) -> str | None:
+    def first_objection(self, mine: str | None, timeout: float = STEP_WAIT) -> str | None:
         """The objection of the lowest rank that has one."""
-        found: str | None = self.step(mine, lambda all: Replies(next(filter(None, all), None)), patience)
+        found: str | None = self.step(mine, lambda notes: Replies(next(filter(None, notes), None)), timeout)
         return found
 
     def give_up(self) -> None:
@@ -94,14 +90,12 @@ class Exchange:
         if not self.rank:
             time.sleep(0.04 + 2 * self._nap_of_the_others())
 
-    def _collect_notes(
-        self, note: object, decide: Callable[[list[Any]], Replies], patience: float
-    ) -> Incomplete | None:
+    def _collect_notes(self, note: object, decide: Callable[[list[Any]], Replies], timeout: float) -> Incomplete | None:
         if not self._step:
             self._token = os.urandom(8).hex()
             self._post(_TOKEN, self._token)
         notes = [note]
-        for _ in self._polls(patience):
+        for _ in self._polls(timeout):
             notes += map(json.loads, self._read_notes(len(notes)))
             if len(notes) == self.size:
                 replies = decide(notes)
@@ -118,7 +112,7 @@ class Exchange:
 
     def _read_notes(self, first: int) -> Iterator[str | bytes]:
         """Those of the ranks from `first` on, up to one that is missing."""
-        store: Any = self.store
+        store = self.store
         for start in range(first, self.size, _BATCH):
             keys = [self._key(f"note/{rank}") for rank in range(start, min(start + _BATCH, self.size))]
             if hasattr(store, "check") and hasattr(store, "multi_get") and store.check(keys):  # from torch 2.3
@@ -130,11 +124,11 @@ class Exchange:
                     return
                 yield text
 
-    def _send_note(self, note: object, patience: float) -> Incomplete | None:
+    def _send_note(self, note: object, timeout: float) -> Incomplete | None:
         if self._step:
             self._post(self._key(f"note/{self.rank}"), json.dumps(note))
         seen, too_late_at = 0, float("inf")
-        for _ in self._polls(patience):
+        for _ in self._polls(timeout):
             latest = seen if self._step else self.store.add(f"{_TOKEN}/posted", 0)
             if self._token and self._state():
                 return None
@@ -164,7 +158,7 @@ class Exchange:
             return True
         # gloo's first key. A torch that renames it, or has no `check` (up to 2.2), only makes us wait for longer.
         # If this rank's own is there too, both are left from an earlier group.
-        theirs, own = ([f"0//cpu//0/{it}"] for it in (rank, self.rank))
+        theirs, own = [f"0//cpu//0/{rank}"], [f"0//cpu//0/{self.rank}"]
         return hasattr(self.store, "check") and bool(self.store.check(theirs)) and not self.store.check(own)
 
     def _state(self) -> int:
@@ -180,7 +174,7 @@ class Exchange:
             if state := self._state():
                 return state
             if self.store.add(self._key("claims"), 1) == 1:
-                return self.store.add(self._key("state"), wanted)
+                return int(self.store.add(self._key("state"), wanted))
         return _GIVEN_UP  # the rank that claimed the step has died
 
     def _post(self, key: str, text: str) -> None:

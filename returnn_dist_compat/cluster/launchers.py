@@ -1,4 +1,4 @@
-"""What started this process. Each launcher is one function that returns a place, or None if it did not."""
+"""What started this process. Each launcher is one function that returns a RankInfo, or None if it did not."""
 
 from __future__ import annotations
 
@@ -11,19 +11,19 @@ Environment = Mapping[str, str]
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's batch script, and the shell of `salloc`
 
 
-class MeetingPoint(NamedTuple):
+class Rendezvous(NamedTuple):
     job: str  # the same for all ranks of this start, and for no other process; empty if nothing tells
     hosts: tuple[str, ...]  # where to look for rank 0
     is_a_guess: bool = False  # mpirun does not say where rank 0 is
 
 
-class Place(NamedTuple):
+class RankInfo(NamedTuple):
     launcher: str
     rank: int
     size: int
     local_rank: int
     local_size: int
-    meeting_point: MeetingPoint
+    rendezvous: Rendezvous
 
     def variables(self) -> dict[str, str]:
         """As torchrun would set them."""
@@ -31,16 +31,16 @@ class Place(NamedTuple):
         return dict(zip(names, map(str, (self.rank, self.size, self.local_rank, self.local_size))))
 
 
-def torchrun(env: Environment) -> Place | None:
-    """Or the user, with the same variables."""
+def torchrun(env: Environment) -> RankInfo | None:
+    """Detects torchrun, or RANK, WORLD_SIZE and MASTER_* set by hand."""
     if not all(env.get(name) for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")):
         return None
     local = int(env.get("LOCAL_RANK") or 0), int(env.get("LOCAL_WORLD_SIZE") or 1)
-    point = MeetingPoint(env["MASTER_PORT"], (env["MASTER_ADDR"],))
-    return Place("torchrun", int(env["RANK"]), int(env["WORLD_SIZE"]), *local, point)
+    point = Rendezvous(env["MASTER_PORT"], (env["MASTER_ADDR"],))
+    return RankInfo("torchrun", int(env["RANK"]), int(env["WORLD_SIZE"]), *local, point)
 
 
-def slurm(env: Environment) -> Place | None:
+def slurm(env: Environment) -> RankInfo | None:
     step = env.get("SLURM_STEP_ID") or env.get("SLURM_STEPID") or ""
     if not (step.isdigit() and int(step) < _FIRST_SPECIAL_STEP and "SLURM_PROCID" in env):
         return None
@@ -49,20 +49,20 @@ def slurm(env: Environment) -> Place | None:
     job = "/".join(env.get(f"SLURM_{name}", "") for name in ("CLUSTER_NAME", "JOB_ID", "RESTART_COUNT"))
     nodes = env.get("SLURM_STEP_NODELIST") or env.get("SLURM_JOB_NODELIST") or env.get("SLURM_NODELIST", "")
     local = int(env.get("SLURM_LOCALID", 0)), counts[int(env.get("SLURM_NODEID", 0))]
-    return Place("srun", int(env["SLURM_PROCID"]), size, *local, MeetingPoint(f"{job}/{step}", (first_node(nodes),)))
+    return RankInfo("srun", int(env["SLURM_PROCID"]), size, *local, Rendezvous(f"{job}/{step}", (first_node(nodes),)))
 
 
-def open_mpi(env: Environment) -> Place | None:
+def open_mpi(env: Environment) -> RankInfo | None:
     numbers = _numbers(env, *(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")))
     if not numbers:
         return None
     job = "".join(env.get(name, "") for name in ("PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"))
     mpirun = re.search(r"tcp://([^:]+)", env.get("OMPI_MCA_orte_hnp_uri", ""))  # up to Open MPI 4
     hosts = tuple(mpirun[1].split(",")) if mpirun else ()
-    return Place("mpirun", *numbers, MeetingPoint(job, hosts, is_a_guess=True))
+    return RankInfo("mpirun", *numbers, Rendezvous(job, hosts, is_a_guess=True))
 
 
-def mpich(env: Environment) -> Place | None:
+def mpich(env: Environment) -> RankInfo | None:
     """srun sets PMI_RANK and PMI_SIZE as well, but not the other two."""
     numbers = _numbers(env, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS")
     if not numbers:
@@ -70,21 +70,21 @@ def mpich(env: Environment) -> Place | None:
     # No variable tells two jobs apart. But the proxy on each host was told where its mpirun listens.
     found = (re.search(r"--control-port\0(.+?):(\d+)\0", text) for text in of_ancestors("cmdline"))
     mpirun = next(filter(None, found), None)
-    point = MeetingPoint(f"{mpirun[1]}:{mpirun[2]}", (mpirun[1],), True) if mpirun else MeetingPoint("", (), True)
-    return Place("mpirun", *numbers, point)
+    point = Rendezvous(f"{mpirun[1]}:{mpirun[2]}", (mpirun[1],), True) if mpirun else Rendezvous("", (), True)
+    return RankInfo("mpirun", *numbers, point)
 
 
-def place_without_torchrun(env: Environment) -> Place | None:
-    """By the innermost launcher. mpirun starts its helpers with srun, so its ranks see the variables of a step."""
+def innermost(env: Environment) -> RankInfo | None:
+    """Of srun and mpirun. mpirun starts its helpers with srun, so its ranks see the variables of a step."""
     if env.get("SLURM_TASK_PID") == str(os.getpid()) and slurm(env):
         return slurm(env)
     return open_mpi(env) or mpich(env) or slurm(env)
 
 
-def place_among_several(env: Environment) -> Place | None:
+def one_of_several(env: Environment) -> RankInfo | None:
     """None for a lone task: Sisyphus runs every job as a Slurm step of one task."""
-    place = place_without_torchrun(env)
-    return torchrun(env) or (place if place and place.size > 1 else None)
+    info = innermost(env)
+    return torchrun(env) or (info if info and info.size > 1 else None)
 
 
 def tasks_per_node(text: str) -> list[int]:
@@ -112,27 +112,6 @@ def environments_at_start() -> Iterator[dict[str, str]]:
     """Of this process and its ancestors. A Sisyphus worker empties its own only later."""
     for text in of_ancestors("environ"):
         yield dict(entry.split("=", 1) for entry in text.split("\0") if "=" in entry)
-
-
-def require_variables(init_arguments: Mapping[str, object]) -> None:
-    """Raise now for what torch, or RETURNN after every peer has arrived, would miss."""
-    needs = ["LOCAL_RANK", "LOCAL_WORLD_SIZE"]
-    if init_arguments.get("store") is None and init_arguments.get("init_method") in (None, "env://"):
-        given = [name.upper() for name in ("rank", "world_size") if init_arguments.get(name, -1) != -1]
-        needs[:0] = [name for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT") if name not in given]
-    missing = [name for name in needs if not os.environ.get(name)]
-    if not missing:
-        return
-    launcher = "without a launcher"
-    if "SLURM_STEP_ID" in os.environ:
-        launcher = "by srun alone"
-    if "OMPI_COMM_WORLD_SIZE" in os.environ or ("PMI_SIZE" in os.environ and "SLURM_STEP_ID" not in os.environ):
-        launcher = "by mpirun"
-    raise RuntimeError(
-        f"The config has torch_distributed, but this process was started {launcher}, and lacks "
-        f"{', '.join(missing)}. Use torchrun, which sets them: `torchrun --standalone --nproc-per-node N rnn.py "
-        "CONFIG`, or srun or mpirun with more than one task. In Sisyphus, give the job horovod_num_processes."
-    )
 
 
 def _numbers(env: Environment, *names: str) -> tuple[int, int, int, int] | None:

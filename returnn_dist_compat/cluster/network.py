@@ -5,11 +5,9 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import os
-import selectors
 import socket
 import sys
-import time
-from typing import Any, Mapping, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple
 
 IFNAME = "GLOO_SOCKET_IFNAME"
 
@@ -17,7 +15,7 @@ IFNAME = "GLOO_SOCKET_IFNAME"
 class Binding(NamedTuple):
     address: str | None  # where gloo would listen
     origin: str  # why there
-    can_be_mended: bool = False  # loopback by accident; a user's own choice is never changed
+    is_accidental_loopback: bool = False  # a user's own choice is never changed
     error: str | None = None  # why gloo would refuse to start
 
 
@@ -49,10 +47,10 @@ def is_loopback(address: str) -> bool:
     return ipaddress.ip_address(address.partition("%")[0]).is_loopback
 
 
-def _with_scope(socket_address: tuple[Any, ...]) -> str:
+def _with_scope(found: tuple[Any, ...]) -> str:
     """A link-local address needs its interface. gloo sends the number of that to its peers, so we do as well."""
-    address = str(socket_address[0]).partition("%")[0]
-    return f"{address}%{socket_address[3]}" if len(socket_address) == 4 and socket_address[3] else address
+    address = str(found[0]).partition("%")[0]
+    return f"{address}%{found[3]}" if len(found) == 4 and found[3] else address
 
 
 def source_towards(peer: str) -> str | None:
@@ -120,7 +118,7 @@ def identity() -> str:
 
 
 def listen(address: str) -> socket.socket:
-    family, local = _socket_address(address, 0)
+    family, local = socket_address(address, 0)
     return socket.create_server(local, family=family)
 
 
@@ -129,30 +127,7 @@ def free_local_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def why_unreachable(targets: Sequence[tuple[str, int]], seconds: float) -> list[str | None]:
-    """Connects to all addresses and ports at once. None for each that answers."""
-    reasons: list[str | None] = ["no answer"] * len(targets)
-    deadline = time.monotonic() + seconds
-    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as pending:
-        for index, (address, port) in enumerate(targets):
-            try:
-                family, remote = _socket_address(address, port)
-                connection = stack.enter_context(socket.socket(family))
-                connection.setblocking(False)
-                with contextlib.suppress(BlockingIOError):
-                    connection.connect(remote)
-                pending.register(connection, selectors.EVENT_WRITE, (index, connection))
-            except OSError as error:
-                reasons[index] = error.strerror
-        while pending.get_map() and (ready := pending.select(deadline - time.monotonic())):
-            for index, connection in (key.data for key, _ in ready):
-                number = connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-                reasons[index] = os.strerror(number) if number else None
-                pending.unregister(connection)
-    return reasons
-
-
-def _socket_address(address: str, port: int) -> tuple[socket.AddressFamily, Any]:
+def socket_address(address: str, port: int) -> tuple[socket.AddressFamily, Any]:
     """`address` may come from a peer, and is never looked up as a name."""
     family, *_, found = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)[0]
     return family, found

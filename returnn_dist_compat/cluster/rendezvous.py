@@ -19,13 +19,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
-from ..core import settings
-from ..core.report import warn
-from . import network
-from .check import ClusterError
-from .launchers import Place
+from ..hooking import settings
+from ..hooking.report import tagged, warn
+from . import ClusterError, network
+from .launchers import RankInfo
 
-PATIENCE = 45  # seconds, so that with Python's start a failure comes within a minute
+TIMEOUT = 45  # seconds, so that with Python's start a failure comes within a minute
 _PORTS = range(20000, 29400)  # below torchrun's own, and below those that Linux gives to outgoing connections
 _TRIES = 8
 _REPLY_WAIT = 1  # seconds for a connection, or for one line
@@ -39,25 +38,22 @@ class Master(NamedTuple):
     own_address: str  # this host's, as the others can reach it
 
 
-def meet(place: Place, host: str | None = None, port: int | None = None, patience: float = PATIENCE) -> Master:
+def meet(info: RankInfo, host: str | None = None, port: int | None = None, timeout: float = TIMEOUT) -> Master:
     """Every rank calls this. `host` and `port` are the user's, if any."""
-    if not (place.meeting_point.job or port):
-        raise ClusterError(
-            f"The ranks cannot find each other: {place.launcher} does not say which job this is. "
-            "Set MASTER_ADDR and MASTER_PORT."
-        )
-    search = _Search(place, host, port, patience)
-    return search.call_rank_0() if place.rank else search.greet_the_others()
+    if not (info.rendezvous.job or port):
+        raise ClusterError(_failure(f"{info.launcher} does not say which job this is. Set MASTER_ADDR and MASTER_PORT"))
+    search = _Search(info, host, port, timeout)
+    return search.call_rank_0() if info.rank else search.greet_the_others()
 
 
 class _Search:
-    def __init__(self, place: Place, host: str | None, port: int | None, patience: float) -> None:
-        self._place, self._host, self._port, self._patience = place, host, port, patience
-        digest = hashlib.sha256(os.fsencode(f"{place.meeting_point.job}/{place.size}")).hexdigest()
+    def __init__(self, info: RankInfo, host: str | None, port: int | None, timeout: float) -> None:
+        self._info, self._host, self._port, self._timeout = info, host, port, timeout
+        digest = hashlib.sha256(os.fsencode(f"{info.rendezvous.job}/{info.size}")).hexdigest()
         self._greeting = f"returnn_dist_compat {digest[:32]}"
         self._ports = [port] if port else [_PORTS[int(digest[8 * n :][:8], 16) % len(_PORTS)] for n in range(_TRIES)]
-        self._is_local = place.size == place.local_size and not host
-        self._needs_note = place.meeting_point.is_a_guess and not (self._is_local or host)
+        self._is_local = info.size == info.local_size and not host
+        self._needs_note = info.rendezvous.is_a_guess and not (self._is_local or host)
         # Where mpirun does not say which host has rank 0, rank 0 leaves its addresses in the shared home folder.
         self._note = Path(os.path.expanduser("~"), ".cache", "returnn_dist_compat", digest[:32])
         self._start, self._warned = time.monotonic(), False
@@ -67,15 +63,15 @@ class _Search:
         with contextlib.ExitStack() as stack:
             with self._listen() as listener, self._leaving_a_note():
                 where = f"{socket.gethostname()}, port {listener.getsockname()[1]}"
-                while len(callers) < self._place.size - 1:
+                while len(callers) < self._info.size - 1:
                     with contextlib.suppress(OSError, ValueError):
                         connection = stack.enter_context(listener.accept()[0])
                         connection.settimeout(_REPLY_WAIT)
                         _send(connection, self._greeting)
                         rank = _receive(connection)
-                        if isinstance(rank, int) and 0 < rank < self._place.size:
+                        if isinstance(rank, int) and 0 < rank < self._info.size:
                             callers[rank] = connection
-                    missing = [str(rank) for rank in range(1, self._place.size) if rank not in callers]
+                    missing = [str(rank) for rank in range(1, self._info.size) if rank not in callers]
                     problem = missing and self._overdue(
                         f"rank 0 has waited on {where}, and these ranks have not called: {', '.join(missing[:16])}"
                     )
@@ -83,14 +79,14 @@ class _Search:
                         _tell(callers, problem)
                         raise ClusterError(problem)
             reached_at = [_address(connection.getsockname()) for connection in callers.values()]
-            address = next((it for it in reached_at if not network.is_loopback(it)), "127.0.0.1")
+            address = next((address for address in reached_at if not network.is_loopback(address)), "127.0.0.1")
             port = _start_store(self._port or 0)
             _tell(callers, port)
         return Master(address, port, address)
 
     def call_rank_0(self) -> Master:
         failures: dict[str, str] = {}
-        hosts = [self._host] if self._host else ["127.0.0.1"] if self._is_local else self._named_hosts()
+        hosts = self._named_hosts()
         while True:
             for host in dict.fromkeys([*self._noted_hosts(), *hosts]):
                 for port in self._ports:
@@ -106,30 +102,32 @@ class _Search:
         with socket.create_connection((host, port), _REPLY_WAIT) as connection:
             if _receive(connection) != self._greeting:
                 raise ValueError("another program answers")
-            _send(connection, self._place.rank)
-            connection.settimeout(self._patience + 10)
+            _send(connection, self._info.rank)
+            connection.settimeout(self._timeout + 10)
             reply = _receive(connection)
             if not isinstance(reply, int):
                 raise ClusterError(reply)
             return Master(_address(connection.getpeername()), reply, _address(connection.getsockname()))
 
     def _raise_if_overdue(self, failures: dict[str, str]) -> None:
-        places = [f"on {host} ({why})" for host, why in failures.items()] + [f"in {self._note}"] * self._needs_note
+        places = [f"on {host} ({why})" for host, why in failures.items()]
+        if self._needs_note:
+            places.append(f"in {self._note}")
         ports = ", ".join(map(str, self._ports))
-        problem = self._overdue(f"rank {self._place.rank} has looked for rank 0 {', '.join(places)}, at ports {ports}")
+        problem = self._overdue(f"rank {self._info.rank} has looked for rank 0 {', '.join(places)}, at ports {ports}")
         if problem:
             raise ClusterError(problem)
 
     def _overdue(self, what: str) -> str | None:
-        """The error, once our patience is over. Someone who has more of it still hears within a minute."""
+        """Returns the error after the timeout. With a longer timeout, warns once after 45 s."""
         waited = time.monotonic() - self._start
-        text = (
-            f"The ranks cannot find each other: for {waited:.0f} s, {what}. Check the firewall between the hosts, or "
-            f"set MASTER_ADDR and MASTER_PORT. If ranks are just slow to start, set {settings.TIMEOUT}."
+        text = _failure(
+            f"for {waited:.0f} s, {what}. Check the firewall between the hosts, or set MASTER_ADDR and MASTER_PORT. "
+            f"If ranks are just slow to start, set {settings.TIMEOUT}"
         )
-        if waited > self._patience:
+        if waited > self._timeout:
             return text
-        if waited > PATIENCE and not self._warned:
+        if waited > TIMEOUT and not self._warned:
             self._warned = True
             warn(f"still waiting. {text}")
         return None
@@ -141,22 +139,21 @@ class _Search:
                 listener = socket.create_server(
                     ("127.0.0.1" if self._is_local else "", port),
                     family=socket.AF_INET6 if both else socket.AF_INET,
-                    backlog=self._place.size + 16,
+                    backlog=self._info.size + 16,
                     dualstack_ipv6=both,
                 )
                 listener.settimeout(_REPLY_WAIT)
                 return listener
-        raise ClusterError(
-            f"The ranks cannot find each other: on {socket.gethostname()}, rank 0 cannot listen on any of the ports "
-            f"{', '.join(map(str, self._ports))}. Set MASTER_PORT to a free one."
-        )
+        ports = ", ".join(map(str, self._ports))
+        problem = f"on {socket.gethostname()}, rank 0 cannot listen on any of the ports {ports}"
+        raise ClusterError(_failure(f"{problem}. Set MASTER_PORT to a free one"))
 
     @contextlib.contextmanager
     def _leaving_a_note(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if self._needs_note:
-                addresses = [it for found in (network.interfaces() or {}).values() for it in found]
-                usable = [it for it in addresses if "%" not in it and not network.is_loopback(it)]
+                addresses = [address for found in (network.interfaces() or {}).values() for address in found]
+                usable = [address for address in addresses if "%" not in address and not network.is_loopback(address)]
                 with contextlib.suppress(OSError):  # the others still try the host of mpirun
                     self._note.parent.mkdir(parents=True, exist_ok=True)
                     self._note.write_text(json.dumps([socket.gethostname(), *usable]), "ascii")
@@ -171,8 +168,14 @@ class _Search:
         return []
 
     def _named_hosts(self) -> list[str]:
-        hosts = self._place.meeting_point.hosts
-        return [_address_from_slurm(host) if self._place.launcher == "srun" else host for host in hosts]
+        if self._host or self._is_local:
+            return [self._host or "127.0.0.1"]
+        hosts = self._info.rendezvous.hosts
+        return [_address_from_slurm(host) if self._info.launcher == "srun" else host for host in hosts]
+
+
+def _failure(why: str) -> str:
+    return tagged("no-rendezvous", f"The ranks cannot find each other: {why}.")
 
 
 def _address_from_slurm(node: str) -> str:

@@ -6,20 +6,20 @@ share of the ranks, and only the first tells Sisyphus how the job has ended.
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import re
 import runpy
 import sys
-import traceback
 from pathlib import Path
 from typing import Any, Iterable, NamedTuple, Sequence
 
 from ..cluster import launchers
-from ..cluster.launchers import MeetingPoint, Place
-from ..core.report import PREFIX, say
-from .basics import Job, path_of, read_text, sets_torch_distributed
+from ..cluster.launchers import RankInfo, Rendezvous
+from ..hooking.patching import Function, Patches
+from ..hooking.report import PREFIX, say, tagged
+from . import hooked_root
+from .files import Job, path_of, read_text, sets_torch_distributed, work_folder
 
 NEEDS_SLURM = (
     "A torch_distributed job with multi_node_slots needs the Slurm engine, which starts one worker on each node, or a "
@@ -28,76 +28,37 @@ NEEDS_SLURM = (
 _TORCHRUN = "-mtorch.distributed.run"
 _RESTARTS = "PET_MAX_RESTARTS"
 _I6_CORES_MPIRUN = set("mpirun -np -bind-to none -map-by slot -mca pml ob1 btl ^openib --report-bindings".split())
-_PATIENCE = 300  # seconds: the nodes' workers, and their containers, start at their own pace
+_TIMEOUT = 300  # seconds: the nodes' workers, and their containers, start at their own pace
 _TORCHRUN_RENDEZVOUS = re.compile(r"(?:--|PET_)(?:rdzv[-_](?:endpoint|backend)|master[-_]addr|node[-_]rank)", re.I)
-_PET_RENDEZVOUS = ("PET_RDZV_ENDPOINT", "PET_RDZV_BACKEND", "PET_MASTER_ADDR", "PET_NODE_RANK")
 _MPI_RENDEZVOUS = re.compile(r"""OMPI_COMM_WORLD|PMI_RANK|["'](cpu:|cuda:)?mpi["',]""")
 
 
 class _Node(NamedTuple):
     """What a worker tells its torchrun. It goes by the command line, as a wrapper may empty the environment."""
 
-    place: Place | None
+    info: RankInfo | None
     ranks: int  # of the whole job
     was_mpirun: bool
 
 
-def needs_our_run(job: Job) -> bool:
-    """In the manager. The worker, which has the config's text and the real command, decides what to change."""
-    if not (getattr(job, "horovod_num_processes", None) and hasattr(job, "_get_run_cmd") and hasattr(job, "run")):
-        return False
-    uses_mpirun = getattr(job, "distributed_launch_cmd", "mpirun") == "mpirun"
-    return uses_mpirun or _nodes(job) > 1 or _gets_variable(job, _RESTARTS)
+def patch_command(task: Any, job: Job, patches: Patches) -> None:
+    """In the worker, for as long as the task runs."""
+
+    def get_command(original: Function, *args: Any, **kwargs: Any) -> object:
+        given = original(*args, **kwargs)
+        info = launchers.slurm(next(launchers.environments_at_start(), os.environ))
+        info = info if info and info.size == _nodes(job) > 1 else None
+        command = _one_training(job, given, info) if task.name() != "create_files" else None
+        if command and info and info.rank:  # Sisyphus lets SystemExit through, and then writes no marker
+            patches.replace(job, "_relink", lambda *_: None)
+            patches.replace(task, "finished", lambda *_: sys.exit(0))
+            patches.replace(task, "error", lambda *_: sys.exit(1))
+        return command or given
+
+    patches.wrap(job, "_get_run_cmd", get_command)
 
 
-def lacks_slurm(job: Job) -> bool:
-    """In the manager: whether the job is certain to be refused by `run_torchrun`."""
-    config = getattr(job, "returnn_config", None)
-    options = {**getattr(config, "config", {}), **getattr(config, "post_config", {})}.get("torch_distributed")
-    code = "\n".join(str(getattr(config, name, "")) for name in ("python_prolog", "python_epilog"))
-    uses_torchrun = getattr(job, "distributed_launch_cmd", None) == "torchrun"
-    if _nodes(job) == 1 or not (options is not None or uses_torchrun or sets_torch_distributed(code)):
-        return False
-    has_own_command = sum("_get_run_cmd" in vars(cls) for cls in type(job).__mro__) > 1
-    variables = [name for name in _PET_RENDEZVOUS if _gets_variable(job, name)]
-    if has_own_command or _has_torchrun_rendezvous([*variables, _wrapper_text(job)]):
-        return False
-    engine = sys.modules["sisyphus.toolkit"].cached_engine()
-    if hasattr(engine, "get_used_engine_by_rqmt"):  # an EngineSelector
-        engine = engine.get_used_engine_by_rqmt(job.rqmt)
-    slurm = importlib.import_module("sisyphus.simple_linux_utility_for_resource_management_engine")
-    return not isinstance(engine, slurm.SimpleLinuxUtilityForResourceManagementEngine)
-
-
-def run_in_worker(job: Job) -> None:
-    """Takes the place of the job's `run`, and calls it."""
-    get_command, is_first = job._get_run_cmd, True
-
-    def our_command(*args: Any, **kwargs: Any) -> list[str]:
-        nonlocal is_first
-        given = get_command(*args, **kwargs)
-        place = launchers.slurm(next(launchers.environments_at_start(), os.environ))
-        place = place if place and place.size == _nodes(job) > 1 else None
-        command = _one_training(job, given, place)
-        if command is None:
-            return given  # type: ignore[no-any-return]
-        if place and place.rank:
-            is_first, job._relink = False, lambda *_: None
-        return command
-
-    job._get_run_cmd = our_command
-    try:
-        type(job).run(job)
-    except Exception:
-        if is_first:
-            raise
-        traceback.print_exc()
-        sys.exit(1)
-    if not is_first:
-        sys.exit(0)  # Sisyphus lets this through, and writes no marker
-
-
-def _one_training(job: Job, command: Sequence[str], place: Place | None) -> list[str] | None:
+def _one_training(job: Job, command: Sequence[str], info: RankInfo | None) -> list[str] | None:
     """None where the command stays: it is not i6_core's, or the setup has made its own rendezvous work."""
     python, nodes, ranks = _python_of(job), _nodes(job), job.horovod_num_processes
     if python not in command:
@@ -118,28 +79,28 @@ def _one_training(job: Job, command: Sequence[str], place: Place | None) -> list
     if _RESTARTS in os.environ:
         arguments.insert(1, f"--max-restarts={os.environ[_RESTARTS]}")
     if nodes > 1:
-        bootstrap = os.path.join(os.path.dirname(__file__), "bootstrap.py")
-        arguments[:0] = [bootstrap, json.dumps(_Node(place, ranks, was_mpirun))]
+        bootstrap = os.path.join(hooked_root.package_in(work_folder()), "_bootstrap.py")
+        arguments[:0] = [bootstrap, "returnn_dist_compat", "sisyphus.nodes", json.dumps(_Node(info, ranks, was_mpirun))]
     return [*before, python, *arguments]
 
 
-def run_torchrun(from_worker: str, arguments: list[str]) -> None:
+def main(from_worker: str, _: str, *given: str) -> None:
     """In the training's Python, and so behind any wrapper, whose own PET_* variables still win."""
     from ..cluster import rendezvous
 
-    node = _Node(*json.loads(from_worker))
+    arguments, node = list(given), _Node(*json.loads(from_worker))
     if node.was_mpirun or not _has_torchrun_rendezvous(os.environ):
-        if node.place is None:
-            sys.exit(f"{PREFIX}error: {NEEDS_SLURM}")
-        place = Place(*node.place)
-        place = place._replace(meeting_point=MeetingPoint(*place.meeting_point))
-        master = rendezvous.meet(place, patience=_PATIENCE)
+        if node.info is None:
+            sys.exit(f"{PREFIX}error: {tagged('one-worker', NEEDS_SLURM)}")
+        info = RankInfo(*node.info)
+        info = info._replace(rendezvous=Rendezvous(*info.rendezvous))
+        master = rendezvous.meet(info, timeout=_TIMEOUT)
         host = f"[{master.address}]" if ":" in master.address else master.address
-        whole, share = (f"--nproc-per-node={count}" for count in (node.ranks, node.ranks // place.size))
+        whole, share = (f"--nproc-per-node={count}" for count in (node.ranks, node.ranks // info.size))
         arguments = [
             # Unlike the static backend, this one restarts all nodes when the ranks of one have failed.
             *("--rdzv-backend=c10d", f"--rdzv-endpoint={host}:{master.port}", f"--local-addr={master.own_address}"),
-            f"--rdzv-conf=is_host=0,join_timeout={_PATIENCE}",  # the store is running already
+            f"--rdzv-conf=is_host=0,join_timeout={_TIMEOUT}",  # the store is running already
             *(share if word == whole else word for word in arguments),
         ]
     sys.argv[1:] = arguments
@@ -152,15 +113,6 @@ def _python_of(job: Job) -> str:
 
 def _nodes(job: Job) -> int:
     return getattr(job, "multi_node_slots", None) or 1
-
-
-def _gets_variable(job: Job, name: str) -> bool:
-    """Whether the worker will have it."""
-    environment = getattr(job, "_sis_environment", None)
-    if any(name in getattr(environment, kind, ()) for kind in ("set_vars", "set_vars_verbatim")):
-        return True
-    is_kept = not getattr(environment, "cleanup_env", environment) or name in getattr(environment, "keep_vars", ())
-    return is_kept and name in os.environ
 
 
 def _has_torchrun_rendezvous(texts: Iterable[str]) -> bool:

@@ -1,6 +1,7 @@
 """Real processes for the tests, the matrix and the benchmark."""
 
 import contextlib
+import importlib.metadata
 import itertools
 import os
 import re
@@ -15,8 +16,12 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from . import forking
+
 ROOT = Path(__file__).resolve().parents[2]
-PROGRAMS, CONFIGS, PACKAGE = ROOT / "tests/programs", ROOT / "configs", ROOT / "returnn_dist_compat"
+TESTS, CONFIGS, PACKAGE = ROOT / "tests", ROOT / "configs", ROOT / "returnn_dist_compat"
+STAND_INS = TESTS / "stand_ins"
+ON_THE_PATH = os.pathsep.join(map(str, [TESTS / "support/shared", STAND_INS]))  # of every program
 RELEASES = (ROOT / "tests/releases.txt").read_text().split()
 OLD, NEW = "1.20250312.115110", RELEASES[-1]
 STOCK = {"RETURNN_DIST_COMPAT": "0"}
@@ -43,9 +48,9 @@ class Result(NamedTuple):
 
 
 def release(version):
-    """The folder that holds a RETURNN release."""
+    """The source archive of a RETURNN release, unpacked: its package, rnn.py and tools."""
     folder = ROOT / ".cache/returnn" / version
-    assert folder.is_dir(), f"RETURNN {version} is missing. `make test` fetches it."
+    assert (folder / "rnn.py").is_file(), f"RETURNN {version} is missing. `make test` fetches it."
     return folder
 
 
@@ -60,7 +65,7 @@ def environment(env=None, returnn=None):
     `returnn` is the version of a release, or the path of a checkout.
     """
     base = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
-    path = [PROGRAMS, *([returnn if isinstance(returnn, Path) else release(returnn)] if returnn else [])]
+    path = [ON_THE_PATH, *([returnn if isinstance(returnn, Path) else release(returnn)] if returnn else [])]
     base.update(PYTHONPATH=os.pathsep.join(map(str, path)), OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
     return {
         name: str(value)
@@ -70,6 +75,11 @@ def environment(env=None, returnn=None):
 
 
 def python(*arguments):
+    """Like `new_python`, in a process that is forked with torch imported."""
+    return [forking.executable() or sys.executable, *new_python(*arguments)[1:]]
+
+
+def new_python(*arguments):
     """The command for a script, or for code if the first argument is a string that is no option."""
     if isinstance(arguments[0], str) and not arguments[0].startswith("-"):
         arguments = ("-c", textwrap.dedent(arguments[0]), *arguments[1:])
@@ -139,7 +149,7 @@ def ranks(command, env=None, returnn=None, size=2, **options):
     return run_together([command] * size, environments, **options)
 
 
-def torchrun(*arguments, size=2):
+def torchrun(*arguments, size=2, python=python):
     meet = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     return python("-m", "torch.distributed.run", f"--nproc-per-node={size}", *meet, *arguments)
 
@@ -160,9 +170,11 @@ def failed(results, *texts):
 
 
 def torch_version():
-    from importlib.metadata import version
-
-    return tuple(map(int, version("torch").split(".")[:2]))
+    """(0, 0) where there is no torch."""
+    try:
+        return tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
+    except importlib.metadata.PackageNotFoundError:
+        return 0, 0
 
 
 def find_python(version):

@@ -4,6 +4,9 @@ import gzip
 import os
 import pickle
 import time
+from types import SimpleNamespace
+
+from returnn_dist_compat import __version__
 
 from . import NO_CPU_BACKEND
 
@@ -12,17 +15,30 @@ SINGLE = "backend = 'torch'\n"
 
 
 class Trap:
+    def __init__(self, *call):
+        self.call = call or (os.mkdir, "unpickled")
+
     def __reduce__(self):
-        return os.mkdir, ("unpickled",)
+        return self.call[0], self.call[1:]
+
+
+def saved_job(setup, folder, hooked, **attributes):
+    config = SimpleNamespace(config={"torch_distributed": {}})
+    job = SimpleNamespace(**{"trap": Trap(), "returnn_root": "/returnn", "returnn_config": config, **attributes})
+    if hooked is True:
+        names = {"package": f"{setup}/work/.dist_compat/package", "release": __version__, "variables": {}}
+        job._sis_dist_compat = Trap(exec, "1 / 0", names)
+    elif hooked:
+        job.returnn_root = f"{folder}/dist_compat" if hooked == "format 1" else f"{setup}/work/.dist_compat"
+        job.returnn_root += "/0123456789ab"
+    return gzip.compress(pickle.dumps(job))
 
 
 def make_job(setup, name="ReturnnTrainingJob.a", config="torch_distributed = {}\n", hooked=False, files=None, age=3600):
-    """`hooked` may be "format 1". All files are `age` seconds old."""
+    """`hooked` may be "format 1" or "format 2". All files are `age` seconds old."""
     folder = setup / "work/i6_core/returnn/training" / name
     (folder / "output/models" if "Training" in name else folder / "output").mkdir(parents=True)
-    root = (folder / "dist_compat" if hooked == "format 1" else setup / "work/.dist_compat") / "0123456789ab"
-    saved = [Trap(), "returnn_root", str(root) if hooked else "/returnn", "torch_distributed"]
-    (folder / "job.save").write_bytes(gzip.compress(pickle.dumps(saved)))
+    (folder / "job.save").write_bytes(saved_job(setup, folder, hooked))
     then = time.time() - age
     for file, text in {"output/returnn.config": config, "info": "ALIAS: my/run\n", **(files or {})}.items():
         if text is not None:

@@ -8,10 +8,9 @@ from unittest import mock
 
 import torch.distributed as dist
 
-from returnn_dist_compat.cluster import check as real_check
-from returnn_dist_compat.cluster import network, verdicts
+from returnn_dist_compat.backend.mapping import Choice
+from returnn_dist_compat.cluster import network, preflight
 from returnn_dist_compat.cluster.exchange import Exchange
-from returnn_dist_compat.core.mapping import Choice
 
 _me = threading.local()
 
@@ -73,7 +72,7 @@ def in_threads(function, size, catch=Exception):
 def check_as(stores, rank, backend="gloo", seconds=1800):
     """The outcome on one rank, and the token that the group would connect under."""
     exchange = Exchange(stores[rank], rank, len(stores))
-    return real_check.check(exchange, Choice(backend, "why"), timedelta(seconds=seconds)), exchange.token
+    return preflight.run(exchange, Choice(backend, "why"), timedelta(seconds=seconds)), exchange.token
 
 
 def check(stores, per_host, backend=lambda rank: "gloo"):
@@ -86,6 +85,6 @@ def check(stores, per_host, backend=lambda rank: "gloo"):
         return network.Binding(f"127.1.{host() // 250}.{host() % 250 + 1}", "simulated")
 
     pretence = {"identity": lambda: str(host()), "gloo_binding": binding, "is_loopback": lambda address: False}
-    with mock.patch.multiple(network, **pretence), mock.patch.object(verdicts, "is_loopback", network.is_loopback):
+    with mock.patch.multiple(network, **pretence):
         with mock.patch("socket.gethostname", lambda: f"node{host()}"):
             return in_threads(lambda rank: check_as(stores, rank, backend(rank)), len(stores))

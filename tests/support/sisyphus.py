@@ -6,15 +6,12 @@ import shutil
 import sys
 import textwrap
 
-import pytest
+from returnn_dist_compat.rescue.pickles import read_saved_job
 
-from . import CONFIGS, OLD, PACKAGE, PROGRAMS, checkout_of, passed, python, release, run
-from .training import STAND_IN_RNN, checkout
+from . import CONFIGS, OLD, PACKAGE, STAND_INS, TESTS, checkout_of, new_python, passed, release, run
+from .training import checkout
 
 SISYPHUS, I6_CORE = checkout_of("SISYPHUS_ROOT"), checkout_of("I6_CORE_ROOT")
-needs_checkouts = pytest.mark.skipif(
-    not (SISYPHUS and I6_CORE), reason="needs SISYPHUS_ROOT and I6_CORE_ROOT, checkouts of rwth-i6/sisyphus and i6_core"
-)
 IMPORT = "import returnn_dist_compat"
 SET_UP = """
 import sys
@@ -39,10 +36,13 @@ class Setup:
         (folder / "recipe/returnn_dist_compat").symlink_to(PACKAGE)
         checkout(folder / "returnn", release(returnn))
         if returnn == OLD:
-            shutil.copy(STAND_IN_RNN, folder / "returnn/rnn.py")
-            shutil.copy(PROGRAMS / "stand_in.py", folder / "returnn")
+            script = folder / "returnn/rnn.py"
+            script.write_text(
+                script.read_text().replace("    main()", "    __import__('stand_in').under_returnn(), main()")
+            )
+            shutil.copy(STAND_INS / "stand_in.py", folder / "returnn")
         if slurm:
-            self.add_settings((PROGRAMS / "slurm_settings.py").read_text())
+            self.add_settings((TESTS / "sisyphus/slurm_settings.py").read_text())
         self.example = (folder / "config/__init__.py").read_text().replace(IMPORT, "")
         self.configure()
 
@@ -78,7 +78,7 @@ class Setup:
             settings.write(text)
 
     def command(self, *arguments):
-        return run(python("-m", "returnn_dist_compat", *arguments), cwd=self.folder)
+        return run(new_python("-m", "returnn_dist_compat", *arguments), cwd=self.folder)
 
     def listing(self):
         return passed(self.command("jobs")).output
@@ -89,4 +89,4 @@ def saved(job):
 
 
 def is_hooked(job):
-    return b"dist_compat/" in saved(job)
+    return bool(read_saved_job(job).package)

@@ -1,4 +1,4 @@
-"""What the tests expect of the Python STAND-IN for a GPU host, which is `programs/stand_in.py`."""
+"""What the tests expect of the Python STAND-IN for a GPU host, which is `stand_ins/stand_in.py`."""
 
 from . import NO_CPU_BACKEND, torch_version
 

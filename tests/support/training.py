@@ -4,10 +4,10 @@ import collections
 import shutil
 import textwrap
 
-from . import CONFIGS, PROGRAMS, python
+from . import CONFIGS, STAND_INS, python
 
-STAND_IN_RNN = PROGRAMS / "stand_in_rnn.py"
-NO_WORKERS = 'torch_dataloader_opts = {"num_workers": 0}\n'  # each worker would import torch anew
+GPU_HOST = STAND_INS / "gpu_host.config"
+NO_WORKERS = 'torch_dataloader_opts = {"num_workers": 0}\n'  # a worker is one more process
 # Before December 2023 RETURNN has no defaults for these two.
 EARLY_DDP = 'torch_distributed = {"class": torch.nn.parallel.DistributedDataParallel, "options": {}}'
 
@@ -22,17 +22,15 @@ def write_config(folder, base="ddp", extra=""):
 
 
 def rnn(config, *arguments, stand_in=False):
-    return python(STAND_IN_RNN, config, *arguments) if stand_in else python("-m", "returnn", config, *arguments)
+    return python("-m", "returnn", *([GPU_HOST] if stand_in else []), config, *arguments)
 
 
 def checkout(folder, release):
-    """A RETURNN root as git has it: the package of a real release, a script beside it, and STAND-IN tools."""
-    (folder / "tools").mkdir(parents=True)
-    (folder / "tools/dump.py").write_text("print('a tool of RETURNN')\n")
-    for tool in (PROGRAMS / "stand_in_tools").glob("*.py"):
-        shutil.copy(tool, folder / "tools")
+    """A RETURNN root whose scripts a test may change: copies of a real release's, and a link to its package."""
+    shutil.copytree(release / "tools", folder / "tools", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("rnn.py", "_setup_info_generated.py"):
+        shutil.copy(release / name, folder)
     (folder / "returnn").symlink_to(release / "returnn")
-    (folder / "rnn.py").write_text("from returnn.__main__ import main\n\nif __name__ == '__main__':\n    main()\n")
     return folder
 
 

@@ -15,12 +15,12 @@ from ...cluster import launchers
 from ..wording import hanging
 from . import checks
 from .checks import Finding
-from .subject import subject_of
+from .target import target_of
 
 
 def run(path: str | None, as_json: bool) -> int:
     with tempfile.TemporaryDirectory() as scratch:
-        findings = checks.run_all(subject_of(path, scratch))
+        findings = checks.run_all(target_of(path, scratch))
     failed = [finding for finding in findings if finding.status == "fail"]
     rank = _own_rank()
     if rank:
@@ -30,16 +30,16 @@ def run(path: str | None, as_json: bool) -> int:
         print(json.dumps({"ok": not failed, "findings": [finding._asdict() for finding in findings]}, indent=2))
     else:
         _print(findings)
-        print(f"{'The' if path else 'A'} job would {'not ' * bool(failed)}start.")
+        print("The job" if path else "A job", "would not start." if failed else "would start.")
     return int(bool(failed))
 
 
 def _own_rank() -> int:
     try:
-        place = launchers.place_among_several(os.environ)
+        info = launchers.one_of_several(os.environ)
     except (ValueError, IndexError):  # a finding says so
         return 0
-    return place.rank if place else 0
+    return info.rank if info else 0
 
 
 def _print(findings: list[Finding]) -> None:

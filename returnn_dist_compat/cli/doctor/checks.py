@@ -9,15 +9,14 @@ import textwrap
 from typing import Callable, Iterator, NamedTuple
 
 from ... import __version__, is_installed
+from ...backend.mapping import InvalidSetting, check_engine
 from ...cluster import launchers, network
-from ...core import settings
-from ...core.logs import read_log
-from ...core.mapping import InvalidSetting, check_engine
-from ...fixes import known_errors
+from ...hooking import settings
+from ...rescue.logs import read_log
 from ..wording import IMPORT, WAYS_IN, cure
 from . import processes
 from .processes import Report
-from .subject import Subject
+from .target import Target
 
 
 class Finding(NamedTuple):
@@ -30,30 +29,34 @@ class Finding(NamedTuple):
 class Evidence:
     """Each trial runs when it is first needed, so no two hold a GPU at once."""
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.has_failed = False  # for the other ranks to hear of
 
     @functools.cached_property
     def hooked(self) -> Report:
-        return processes.run_trial(self.subject, with_us=True)
+        return processes.run_trial(self.target, with_us=True)
 
     @functools.cached_property
     def stock(self) -> Report:
-        has_something_to_try = self.hooked.torch and self.hooked.returnn and (self.subject.config or self.hooked.files)
-        return processes.run_trial(self.subject, with_us=False) if has_something_to_try else Report()
+        has_something_to_try = self.hooked.torch and self.hooked.returnn and (self.target.config or self.hooked.files)
+        return processes.run_trial(self.target, with_us=False) if has_something_to_try else Report()
+
+    @functools.cached_property
+    def start_up_file(self) -> str | None:
+        return processes.start_up_file(self.target)
 
     @property
     def is_switched_off(self) -> bool:
-        return not is_installed() or self.subject.environment.get(settings.MODE) == "0"
+        return not is_installed() or self.target.environment.get(settings.MODE) == "0"
 
     @property
     def needs_a_group(self) -> bool:
-        return self.hooked.options is not None or not (self.hooked.is_loaded or self.subject.checkpoints)
+        return self.hooked.options is not None or not (self.hooked.is_loaded or self.target.checkpoints)
 
 
-def run_all(subject: Subject) -> list[Finding]:
-    evidence, findings = Evidence(subject), []
+def run_all(target: Target) -> list[Finding]:
+    evidence, findings = Evidence(target), []
     checks: dict[str, Callable[[Evidence], Iterator[Finding]]] = {
         "python": _software,
         "hook": _hook,
@@ -76,7 +79,7 @@ def run_all(subject: Subject) -> list[Finding]:
 
 
 def _software(evidence: Evidence) -> Iterator[Finding]:
-    report, python = evidence.hooked, evidence.subject.python
+    report, python = evidence.hooked, evidence.target.python
     if not report.python:
         yield Finding("python", "fail", _short(report.error), "The job needs a working Python 3.8 or later.")
         return
@@ -89,30 +92,30 @@ def _software(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("RETURNN", "ok", report.returnn)
     elif report.returnn_error or report.torch:
         fix = "Run this in your RETURNN checkout, put that on PYTHONPATH, or `pip install returnn dm-tree h5py psutil`."
-        fix = "Check the job's returnn_root." if evidence.subject.job else fix
+        fix = "Check the job's returnn_root." if evidence.target.job else fix
         yield Finding("RETURNN", "fail", _short(report.returnn_error or report.error), fix)
 
 
 def _hook(evidence: Evidence) -> Iterator[Finding]:
-    subject, hooked, stock = evidence.subject, evidence.hooked, evidence.stock
-    is_needed = (stock.error and not hooked.error) or any(stock.files.get(it) for it in hooked.files)
+    target, hooked, stock = evidence.target, evidence.hooked, evidence.stock
+    is_needed = (stock.error and not hooked.error) or any(stock.files.get(path) for path in hooked.files)
     status = "fail" if is_needed else "warn"
     if evidence.is_switched_off:
-        fix = "Unset that variable" + (", and leave `job.returnn_dist_compat` out." if subject.job else ".")
+        fix = "Unset that variable" + (", and leave `job.returnn_dist_compat` out." if target.job else ".")
         yield Finding("hook", "warn", f"is switched off by {settings.MODE}.", fix)
-    elif subject.hooked_root and not os.path.isdir(subject.hooked_root):
-        text = f"the job starts through {subject.hooked_root}, which is gone."
+    elif target.hooked_root and not os.path.isdir(target.hooked_root):
+        text = f"the job starts through {target.hooked_root}, which is gone."
         yield Finding("hook", "fail", text, "Restart the manager, which writes it again when it submits the job.")
-    elif subject.hooked_root and os.path.isdir(os.path.join(subject.hooked_root, ".hook/returnn_dist_compat")):
-        text = f"the job starts through an older release, in {subject.hooked_root}. This check has used {__version__}."
+    elif target.hooked_root and target.release != __version__:
+        text = f"the job starts through an older release, in {target.hooked_root}. This check has used {__version__}."
         yield Finding("hook", "warn", text, "Restart the manager with this release before the job is submitted again.")
-    elif subject.hooked_root:
-        yield Finding("hook", "ok", f"the job starts through {subject.hooked_root}")
-    elif hooked.start_up_file:
-        yield Finding("hook", "ok", f"{__version__} is on at start-up, through {hooked.start_up_file}")
+    elif target.hooked_root:
+        yield Finding("hook", "ok", f"the job starts through {target.hooked_root}")
+    elif evidence.start_up_file:
+        yield Finding("hook", "ok", f"{__version__} is on at start-up, through {evidence.start_up_file}")
     elif stock.imports_us:
         yield Finding("hook", "ok", f"{__version__} is not on at start-up, but the config imports it")
-    elif subject.job:
+    elif target.job:
         fix = f"To hook it, {IMPORT}, run `returnn-dist-compat resume` if it has failed, and restart the manager."
         yield Finding("hook", status, "is not on for this job.", fix)
     else:
@@ -126,7 +129,7 @@ def _address(evidence: Evidence) -> Iterator[Finding]:
         status = "fail" if evidence.needs_a_group else "warn"
         yield Finding("address", status, f"{binding.error}.", "Name one of these, or unset the variable.")
     elif binding.address and network.is_loopback(binding.address) and evidence.needs_a_group:
-        remedy = "the hook picks an interface, unless you set" if binding.can_be_mended else "change"
+        remedy = "the hook picks an interface, unless you set" if binding.is_accidental_loopback else "change"
         fix = f"None on one host. On several, {remedy} {network.IFNAME}."
         yield Finding("address", "warn", f"{text}. Other hosts cannot reach that.", fix)
     else:
@@ -134,13 +137,13 @@ def _address(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _config(evidence: Evidence) -> Iterator[Finding]:
-    subject, report = evidence.subject, evidence.hooked
-    if subject.problem:
-        yield Finding("config", "fail", subject.problem, "Give the path of a RETURNN config, or of a job's folder.")
-    elif subject.job and not (subject.config or subject.checkpoints):
+    target, report = evidence.target, evidence.hooked
+    if target.problem:
+        yield Finding("config", "fail", target.problem, "Give the path of a RETURNN config, or of a job's folder.")
+    elif target.job and not (target.config or target.checkpoints):
         yield Finding("config", "warn", "the job has no output/returnn.config.", "Try again once it has written that.")
-    elif subject.config and report.torch and report.returnn and not report.is_loaded:
-        text = f"RETURNN cannot load {subject.config}: {_short(report.error)}"
+    elif target.config and report.torch and report.returnn and not report.is_loaded:
+        text = f"RETURNN cannot load {target.config}: {_short(report.error)}"
         yield Finding("config", "fail", text, _advice(report.error, "Mend the config, or install what it imports."))
     elif report.is_loaded:
         try:
@@ -195,8 +198,8 @@ def _collectives(evidence: Evidence) -> Iterator[Finding]:
         return
     # After a failure, try the default: under a launcher, the other ranks are waiting for this one.
     requested = None if hooked.error else evidence.stock.backend
-    run = functools.partial(processes.run_collective, evidence.subject, hooked.environment, failed=evidence.has_failed)
-    if launchers.place_among_several(os.environ):
+    run = functools.partial(processes.run_collective, evidence.target, hooked.environment, failed=evidence.has_failed)
+    if launchers.one_of_several(os.environ):
         reports = [run(None, requested=requested, device=hooked.device)]
     elif hooked.gpus == 1 and hooked.device != "cpu":  # NCCL takes one rank for each GPU
         reports = [run(2, requested=None, device="cpu"), run(1, requested=requested, device=hooked.device)]
@@ -212,13 +215,13 @@ def _collectives(evidence: Evidence) -> Iterator[Finding]:
             yield Finding("collective", status, _short(report.error), _advice(report.error))
         else:
             yield Finding("collective", "ok", str(report.summed))
-        is_on = hooked.start_up_file or evidence.stock.imports_us or evidence.subject.hooked_root
-        if report.mended_address and (evidence.is_switched_off or not is_on):  # we have mended what the job would not
+        is_on = evidence.start_up_file or evidence.stock.imports_us or evidence.target.hooked_root
+        if report.chose_an_interface and (evidence.is_switched_off or not is_on):  # the job would not
             yield Finding("address", "fail", "needs the hook to reach the other hosts.", WAYS_IN)
 
 
 def _advice(error: str | None, otherwise: str = "Do as the message says.") -> str:
-    cause = read_log(io.BytesIO(str(error).encode(errors="replace")), known_errors()).cause
+    cause = read_log(io.BytesIO(str(error).encode(errors="replace"))).cause
     return cure(cause.error) if cause and cause.error else otherwise
 
 

@@ -1,51 +1,77 @@
-"""The script that the doctor runs with the job's Python, which may lack the package: python child.py JSON"""
+"""What the doctor runs with the job's Python, through _bootstrap.py."""
 
-import importlib
+from __future__ import annotations
+
 import json
 import os
-import runpy
 import signal
 import stat
 import sys
 import threading
 
-_NAME = "returnn_dist_compat"
+from ... import _open_the_gate, install, uninstall
+from ...backend import constructor
+from ...cluster import launchers, network
+from ..wording import counted
+from . import trial
+from .processes import send
+from .target import Target
 
 
-def _end_with_the_doctor() -> None:
-    if not stat.S_ISFIFO(os.fstat(0).st_mode):  # a wrapper has not passed our pipe on
-        return
-    pipe = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-
-    def wait() -> None:
-        os.read(pipe, 1)
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=wait, daemon=True).start()
-
-
-def _main() -> None:
+def main(request: str) -> None:
     _end_with_the_doctor()
-    job = json.loads(sys.argv[1])
-    sys.path[0] = os.getcwd()
-    is_on_at_start_up = _NAME in sys.modules and sys.modules[_NAME].is_installed()
-    os.environ.update(job["environment"])
-    if _NAME in sys.modules:
-        sys.modules[_NAME].uninstall()
-    # The stock trial runs us under another name, to see whether the config imports the package.
-    name = _NAME if job["with_us"] else f"_doctors_{_NAME}"
-    folder = os.path.dirname(os.path.abspath(__file__))
-    while not os.path.isfile(os.path.join(folder, "launch.py")):
-        folder = os.path.dirname(folder)
-    runpy.run_path(os.path.join(folder, "launch.py"), run_name=f"{_NAME}.launch")["_load_package"](name)
-    task = importlib.import_module(f"{name}.cli.doctor.{job['task']}")
-    if job["task"] == "trial":
-        task.run(task.Subject(**job["subject"]), is_on_at_start_up)
+    task = json.loads(request)
+    os.environ.update(task["environment"])
+    if "returnn_dist_compat" in sys.modules:  # the stock trial runs under another name
+        sys.modules["returnn_dist_compat"].uninstall()
+    uninstall()
+    install()
+    if "target" in task:
+        trial.run(Target(**task["target"]))
     else:
-        task.run(**job["arguments"])
+        interface = os.environ.get(network.IFNAME)
+        with trial.reporting_errors():
+            _sum_the_ranks(**task["arguments"])
+        send(chose_an_interface=os.environ.get(network.IFNAME) != interface)
+    send(is_complete=True)
     os._exit(0)  # without waiting for what the config or the group has started
 
 
-if __name__ == "__main__":
-    _main()
+def _end_with_the_doctor() -> None:
+    def wait(pipe: int) -> None:
+        os.read(pipe, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    if stat.S_ISFIFO(os.fstat(0).st_mode):  # else a wrapper has not passed our pipe on
+        threading.Thread(target=wait, args=[os.dup(0)], daemon=True).start()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+
+def _sum_the_ranks(requested: str | None, device: str | None, failed: bool) -> None:
+    """One rank of a real group. `failed` says whether this rank's other checks have found a fault."""
+    import torch
+    import torch.distributed as dist
+
+    _open_the_gate()
+    os.environ["PT_DEVICE"] = device or ""
+    if info := launchers.torchrun(os.environ):
+        os.environ.update(info.variables())
+    constructor.construct(lambda *_: dist.init_process_group(requested), None, {"backend": requested})
+    rank, size, local_rank = dist.get_rank(), dist.get_world_size(), int(os.environ["LOCAL_RANK"])
+    gpus = torch.cuda.device_count() if device != "cpu" and torch.cuda.is_available() else 0
+    counts = torch.tensor([rank + 1, failed, local_rank < gpus, 0 < gpus <= local_rank])
+    dist.all_reduce(counts)
+    total, failures, with_gpu, beyond_gpus = counts.tolist()
+    sums = {"the CPU": total}
+    if beyond_gpus:
+        raise RuntimeError(f"{beyond_gpus} of the ranks have no GPU of their own. Start fewer ranks on each host.")
+    if with_gpu == size:
+        torch.cuda.set_device(local_rank)
+        value = torch.tensor([rank + 1], device="cuda")
+        dist.all_reduce(value)
+        sums["CUDA"] = value.item()
+    for place, total in sums.items():
+        if total != size * (size + 1) // 2:
+            raise RuntimeError(f"the sum of 1 to {size} over the ranks came out as {total} on {place}")
+    summed = f"{counted(size, 'rank')} summed on {' and on '.join(sums)} over {dist.get_backend()}"
+    send(summed=summed, failed_ranks=failures)

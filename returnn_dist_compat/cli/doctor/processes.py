@@ -12,12 +12,19 @@ import tempfile
 import time
 from typing import IO, Mapping, Sequence
 
+from ... import _bootstrap
 from ...cluster import network
-from ...core import settings
-from .subject import Subject
+from ...hooking import settings
+from .target import Target
 
-_CHILD = os.path.join(os.path.dirname(os.path.abspath(__file__)), "child.py")
 _MARK = "returnn_dist_compat reports: "
+_AT_START_UP = f"""
+import os, site, sys
+name = "returnn_dist_compat" + (".start" if sys.version_info >= (3, 15) else ".pth")
+files = [os.path.join(folder, name) for folder in [*site.getsitepackages(), site.getusersitepackages()]]
+if sys.modules["returnn_dist_compat"].is_installed():
+    print({_MARK!r}, next(filter(os.path.isfile, files), "sitecustomize or another start-up file"))
+"""
 _LIMIT = 600  # seconds; importing torch from a cold network file system takes minutes
 
 
@@ -26,7 +33,6 @@ class Report:
     """None stands for "did not get that far"."""
 
     python: str | None = None
-    start_up_file: str | None = None  # what switches the package on in a new interpreter
     torch: str | None = None
     torch_error: str | None = None
     gpus: int = 0
@@ -49,7 +55,7 @@ class Report:
     # Of the collective:
     summed: str | None = None
     failed_ranks: int = 0
-    mended_address: bool = False
+    chose_an_interface: bool = False
 
     error: str | None = None
     is_complete: bool = False
@@ -60,44 +66,61 @@ def send(**facts: object) -> None:
     os.write(1, f"\n{_MARK}{json.dumps(facts)}\n".encode())
 
 
-def run_trial(subject: Subject, with_us: bool) -> Report:
-    job = {"task": "trial", "with_us": with_us, "subject": subject._asdict()}
-    return _run(subject, job, [{} if with_us else {settings.MODE: "0"}])[0]
+def run_trial(target: Target, with_us: bool) -> Report:
+    if with_us:
+        return _run(target, "returnn_dist_compat", {"target": target._asdict()}, [{}])[0]
+    # Under another name, to see whether the config imports the package.
+    return _run(target, "_doctors_returnn_dist_compat", {"target": target._asdict()}, [{settings.MODE: "0"}])[0]
+
+
+def start_up_file(target: Target) -> str | None:
+    """What switches the package on in a new interpreter, if anything does."""
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        output = subprocess.run(
+            [target.python, "-B", "-c", _AT_START_UP], capture_output=True, text=True, timeout=_LIMIT
+        )
+        return output.stdout.partition(_MARK)[2].strip() or None
+    return None
 
 
 def run_collective(
-    subject: Subject, environment: Mapping[str, str], local_ranks: int | None, **arguments: object
+    target: Target, environment: Mapping[str, str], local_ranks: int | None, **arguments: object
 ) -> Report:
     """On that many new ranks, or else as the rank that the launcher has made of the doctor."""
-    environments = [dict(environment)]
+    # The ranks' trials take their own time. Switched off, the doctor still tells what the package would mend.
+    environment = {settings.TIMEOUT: "300", **environment, settings.MODE: "1"}
+    environments = [environment]
     if local_ranks:
         shared = {**environment, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(network.free_local_port())}
         shared.update(WORLD_SIZE=str(local_ranks), LOCAL_WORLD_SIZE=str(local_ranks))
         environments = [{**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(local_ranks)]
-    reports = _run(subject, {"task": "collective", "with_us": True, "arguments": arguments}, environments)
+    reports = _run(target, "returnn_dist_compat", {"arguments": arguments}, environments)
     return next((report for report in reports if report.error), reports[0])
 
 
-def _run(subject: Subject, job: Mapping[str, object], environments: Sequence[Mapping[str, str]]) -> list[Report]:
+def _run(
+    target: Target, name: str, task: Mapping[str, object], environments: Sequence[Mapping[str, str]]
+) -> list[Report]:
     deadline = time.monotonic() + _LIMIT
     with contextlib.ExitStack() as stack:
         children = []
         for environment in environments:
             output = stack.enter_context(tempfile.TemporaryFile("a+b"))
             # On the command line as well, for a wrapper that empties the environment.
-            variables = {**subject.environment, **environment}
+            variables = {**target.environment, **environment}
+            request = json.dumps({**task, "environment": variables})
             try:
                 child = subprocess.Popen(
-                    [subject.python, "-B", _CHILD, json.dumps({**job, "environment": variables})],
+                    [target.python, "-B", _bootstrap.__file__, name, "cli.doctor.child", request],
                     env={**os.environ, **variables, "PYTHONDONTWRITEBYTECODE": "1"},
-                    cwd=subject.working_folder,
+                    cwd=target.working_folder,
                     stdin=subprocess.PIPE,  # the child ends when this closes, even if we are killed
                     stdout=output,
                     stderr=output,
                     start_new_session=True,
                 )
             except OSError as error:
-                return [Report(error=f"{subject.python} cannot be started: {error.strerror}")]
+                return [Report(error=f"{target.python} cannot be started: {error.strerror}")]
             stack.callback(_stop, child)
             children.append((child, output))
         return [_wait_for(child, output, deadline) for child, output in children]

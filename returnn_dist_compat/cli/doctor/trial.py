@@ -1,100 +1,79 @@
 """In a child of the doctor: start a config on one rank with RETURNN's own code, up to its engine."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import os
 import platform
-import site
 import sys
 from typing import Any, Iterator
 
-from ...cluster import launchers, network, variables
-from ...core import data_workers
-from ...core.mapping import Fallback
-from ...core.patching import Function, intercepting
-from . import stored
+from ...backend import data_workers, host
+from ...backend.mapping import Fallback
+from ...cluster import launchers, network, rank_env
+from ...hooking.patching import Function, intercepting
+from . import files
 from .processes import send
-from .subject import Subject as Subject
+from .target import Target
 
 
-def run(subject: Subject, is_on_at_start_up: bool) -> None:
-    send(python=platform.python_version(), start_up_file=_start_up_file() if is_on_at_start_up else None)
-    if subject.returnn_root:
-        sys.path.insert(0, subject.returnn_root)
+def run(target: Target) -> None:
+    send(python=platform.python_version())
+    if target.returnn_root:
+        sys.path.insert(0, target.returnn_root)
+    with reporting_errors("torch_error"):
+        _describe_torch()
+    with reporting_errors("returnn_error"):
+        returnn = __import__("returnn.config")
+        send(returnn=f"{getattr(returnn, '__version__', '?')} at {returnn.__path__[0]}")
+    if not {"torch.distributed", "returnn.config"} <= set(sys.modules):
+        return
     config = None
-    if all([_import_torch(), _import_returnn()]):
-        with _reporting_errors():
-            config = _load(subject) if subject.config else None
-        if config is not None:
-            with _reporting_errors():
-                _start(config)
-        send(files=stored.open_files(config, subject.checkpoints))
-        if config is not None and config.typed_value("torch_distributed") is not None and subject.ranks > 1:
-            send(silent_faults=stored.silent_faults(config, subject.ranks))
-    send(is_complete=True)
-
-
-def _start_up_file() -> str:
-    name = "returnn_dist_compat.start" if sys.version_info >= (3, 15) else "returnn_dist_compat.pth"
-    files = [os.path.join(folder, name) for folder in [*site.getsitepackages(), site.getusersitepackages()]]
-    return next(filter(os.path.isfile, files), "sitecustomize or another start-up file")
+    if target.config:
+        with reporting_errors():
+            config = _load(target)
+            _start(config)
+    send(files=files.open_files(config, target.checkpoints))
+    if config is not None and config.typed_value("torch_distributed") is not None and target.ranks > 1:
+        send(silent_faults=files.silent_faults(config, target.ranks))
 
 
 @contextlib.contextmanager
-def _reporting_errors() -> Iterator[None]:
+def reporting_errors(field: str = "error") -> Iterator[None]:
     try:
         yield
     except BaseException as error:
         # RETURNN's loader prints what a config raised, and exits.
         cause = error.__context__ if isinstance(error, SystemExit) and error.__context__ else error
-        send(error=f"{type(cause).__name__}: {cause}")
+        send(**{field: f"{type(cause).__name__}: {cause}"})
 
 
-def _import_torch() -> bool:
-    try:
-        import torch
-        import torch.distributed as dist
-    except Exception as error:
-        send(torch_error=f"cannot be imported: {error}.")
-        return False
+def _describe_torch() -> None:
+    import torch
+    import torch.distributed as dist
+
     if not dist.is_available() or torch.__version__.startswith("1."):
-        send(torch_error=f"{torch.__version__} is too old, or lacks torch.distributed.")
-        return False
+        raise ImportError(f"{torch.__version__} is too old, or lacks torch.distributed.")
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     backends = [name for name in ("gloo", "nccl", "mpi", "ucc") if getattr(dist, f"is_{name}_available", bool)()]
     send(torch=f"{torch.__version__}; GPUs: {gpus}; backends: {', '.join(backends)}", gpus=gpus)
-    return True
 
 
-def _import_returnn() -> bool:
-    try:
-        module = importlib.import_module("returnn")
-        importlib.import_module("returnn.config")
-    except Exception as error:
-        send(returnn_error=f"cannot be imported: {error}.")
-        return False
-    send(returnn=f"{getattr(module, '__version__', '?')} at {module.__path__[0]}")
-    return True
-
-
-def _load(subject: Subject) -> Any:
+def _load(target: Target) -> Any:
     from returnn.config import Config, set_global_config
 
-    place = launchers.place_among_several(os.environ)
-    gpu = variables.gpu_index(place) if place else 0  # this rank's own, so that no two open the same
+    info = launchers.one_of_several(os.environ)
+    gpu = rank_env.gpu_index(info) if info else 0  # this rank's own, so that no two open the same
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(network.free_local_port()))
     os.environ.update(RANK="0", WORLD_SIZE="1", LOCAL_RANK=str(gpu), LOCAL_WORLD_SIZE="1")
     os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "0"
 
     before, had_us, config = dict(os.environ), "returnn_dist_compat" in sys.modules, Config()
     set_global_config(config)
-    if subject.arguments:  # RETURNN reads these before the file, and again after it
-        config.parse_cmd_args(list(subject.arguments))
-    config.load_file(subject.config)
-    if subject.arguments:
-        config.parse_cmd_args(list(subject.arguments))
+    if target.arguments:  # RETURNN reads these before the file, and again after it
+        config.parse_cmd_args(list(target.arguments))
+    config.load_file(target.config)
+    if target.arguments:
+        config.parse_cmd_args(list(target.arguments))
     options = config.typed_value("torch_distributed")
     send(
         is_loaded=True,
@@ -128,20 +107,17 @@ def _start_group(config: Any) -> None:
     import torch.distributed as dist
     from returnn.torch.distributed import DistributedContext, get_ctx
 
-    from ...groups import start
-    from ...groups.host import resolve_backend
-
     def watch_torch(init: Function, backend: object = None, *args: Any, **kwargs: Any) -> None:
         send(calls_init=True, backend=backend if isinstance(backend, (str, type(None))) else repr(backend))
         init(backend, *args, **kwargs)
 
-    def watch_our_fix(steer: Function, init: Function, requested: object, *args: Any, **kwargs: Any) -> None:
-        choice = resolve_backend(requested, device=kwargs["device"])
+    def watch_our_fix(choose: Function, *args: Any) -> object:
+        choice = choose(*args)
         send(choice=f"{choice.backend!r}: {choice.reason}", is_fallback=isinstance(choice, Fallback))
-        steer(init, requested, *args, **kwargs)
+        return choice
 
     with intercepting(dist, "init_process_group", watch_torch):
-        with intercepting(start, "start_for_returnn", watch_our_fix):
+        with intercepting(host, "choose_for_config", watch_our_fix):
             get_ctx(config)
     dist.all_reduce(torch.ones(1))
     if data_workers.RETURNNS_OWN in os.environ:

@@ -1,0 +1,137 @@
+"""Add gloo to a group that was started without a backend for the CPU: on all of its ranks, or on none."""
+
+from __future__ import annotations
+
+import os
+from datetime import timedelta
+
+import torch.distributed as dist
+
+from ..backend.group import gloos
+from ..backend.mapping import Choice
+from ..backend.torch_internals import Creation, cpu_backend, registered_gloo
+from ..cluster import preflight
+from ..cluster.exchange import Exchange, Incomplete
+from ..cluster.preflight import Outcome, Status
+from ..hooking import settings
+from ..hooking.patching import Patches, Undo, for_groups
+from ..hooking.report import warn_once
+from . import torch_internals
+from .methods import give_role
+from .plan import Role
+from .state import state_of, states
+
+
+def ensure_cpu_backend(group: dist.ProcessGroup | None = None) -> None:
+    """Add gloo for CPU tensors to a group that is running, by default the world, and leave its NCCL alone.
+
+    Every rank calls this. It does nothing where the CPU is served. If the group is the world, the groups that are
+    made later get gloo as well.
+    """
+    if not dist.is_initialized():
+        raise RuntimeError("ensure_cpu_backend() needs a running group. Call init_process_group() first.")
+    if group == dist.GroupMember.NON_GROUP_MEMBER:
+        return
+    group = dist.group.WORLD if group is None else group
+    if not torch_internals.is_running(group):
+        raise ValueError(f"ensure_cpu_backend() needs a running process group, but got {group!r}.")
+    obstacle = add_gloo_to_running_group(group)
+    if obstacle:
+        raise RuntimeError(f"ensure_cpu_backend() cannot add gloo: {obstacle}")
+
+
+def add_gloo_to_running_group(group: dist.ProcessGroup) -> str | None:
+    """Returns why not, if it could not. The world passes gloo on to the groups that are made later."""
+    if cpu_backend(group):
+        return None
+    obstacle = _check_and_add(group, dist.get_process_group_ranks(group))
+    if group is dist.group.WORLD and not obstacle:
+        for_groups.add("later subgroups", _watch_subgroups)
+    return obstacle
+
+
+def add_gloo_to_subgroup(group: dist.ProcessGroup, global_ranks: list[int] | None = None) -> None:
+    """If the world has a backend for the CPU. torch knows a new group's `global_ranks` only after it is built."""
+    world = dist.group.WORLD
+    if cpu_backend(world) and not cpu_backend(group):
+        add = add_gloo if state_of(world).role is Role.ADDED else _check_and_add
+        warn_of(add(group, global_ranks or dist.get_process_group_ranks(group)), dist.get_rank())
+
+
+def warn_of(obstacle: str | None, rank: int) -> None:
+    if obstacle:
+        warn_once(f"rank {rank} goes on without a backend for CPU tensors", f": {obstacle} {settings.WAY_OUT}")
+
+
+def check_for_added_gloo(exchange: Exchange, choice: Choice, timeout: timedelta) -> Outcome:
+    if exchange.size == 1 or not settings.preflight_is_on():
+        return Outcome(Status.PASSED)
+    return preflight.run(exchange, choice, timeout, gloo_is_optional=True)
+
+
+def add_gloo(group: dist.ProcessGroup, global_ranks: list[int]) -> str | None:
+    """Every member calls this. Returns why not, if it could not."""
+    state, gloo = state_of(group), registered_gloo(group)
+    if gloo is None:
+        exchange, timeout = _exchange_within(group), preflight.timeout_for_peers(torch_internals.timeout_of(group))
+        open_files = (group.size() + 4) * len(os.environ.get("GLOO_SOCKET_IFNAME", "").split(","))
+        try:
+            obstacle = exchange.first_objection(_lack_of_files(open_files, group), timeout)
+            if obstacle:
+                return obstacle
+            try:
+                gloo = torch_internals.connect_gloo(group, global_ranks, str(exchange.token))
+            except (RuntimeError, ValueError) as error:
+                obstacle = f"gloo cannot connect on rank {global_ranks[group.rank()]}: {error}."
+            obstacle = exchange.first_objection(obstacle)
+        except Incomplete as error:
+            return f"{error}."
+        if obstacle:
+            return obstacle
+        state.open_files = open_files
+    torch_internals.register_gloo(group, gloo)
+    gloos[group] = gloo
+    give_role(group, Role.ADDED)
+    return None
+
+
+def _check_and_add(group: dist.ProcessGroup, global_ranks: list[int]) -> str | None:
+    if not dist.is_gloo_available():
+        return "this torch has no gloo."
+    choice = Choice(torch_internals.backends_with_gloo(group), "the group was started so")
+    outcome = check_for_added_gloo(_exchange_within(group), choice, torch_internals.timeout_of(group))
+    return add_gloo(group, global_ranks) if outcome.status is Status.PASSED else outcome.reason
+
+
+def _exchange_within(group: dist.ProcessGroup) -> Exchange:
+    return Exchange(torch_internals.store_of(group), group.rank(), group.size())
+
+
+def _lack_of_files(needed: int, group: dist.ProcessGroup) -> str | None:
+    """The program's own files and NCCL's sockets come first, so the gloos of subgroups get a quarter of the limit."""
+    if not os.path.isdir("/proc/self/fd"):
+        return None
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    world = dist.group.WORLD
+    in_subgroups = sum(state.open_files for other, state in states.items() if other is not world)
+    is_over_share = world not in (None, group) and in_subgroups + needed > limit / 4
+    if is_over_share or len(os.listdir("/proc/self/fd")) + needed > limit * 7 / 8:
+        return f"gloo for a further group would take too many of the {limit} open files that `ulimit -n` allows."
+    return None
+
+
+def _watch_subgroups() -> Undo:
+    def build(creation: Creation) -> None:
+        group = creation.build(creation.backend)
+        if group and not creation.is_default:
+            after_split(group, creation.global_ranks)
+
+    def after_split(group: dist.ProcessGroup, global_ranks: list[int] | None = None) -> None:
+        if state_of(dist.group.WORLD).role is Role.ADDED:  # else it is a later world, which nobody asked us about
+            add_gloo_to_subgroup(group, global_ranks)
+
+    patches = Patches()
+    torch_internals.watch_new_groups(patches, build, after_split)
+    return patches.undo

@@ -1,0 +1,84 @@
+"""Decide how a process group starts. Pure: it takes the request, the host and the world, and needs no torch."""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+from ..backend.mapping import Choice, Host, InvalidSetting, choose_unless_forced, lost_gpus, parse
+
+
+class Role(enum.Enum):
+    """What gloo is to a group. That decides which of its collectives we step into."""
+
+    LEFT_ALONE = enum.auto()
+    ASKED_FOR = enum.auto()  # beside NCCL, as on stock: we step in only where gloo is wrong, or refuses
+    ADDED = enum.auto()  # beside NCCL, by us: CPU tensors get NCCL's results
+    IN_PLACE_OF_NCCL = enum.auto()  # all tensors get NCCL's results
+
+
+class Request(NamedTuple):
+    backend: str  # as the program gave it
+    forced: str = ""  # the value of RETURNN_DIST_COMPAT_BACKEND
+    inherited: bool = False  # a subgroup that names no backend, and so has the world's
+
+
+class World(NamedTuple):
+    """The default group, as a subgroup finds it."""
+
+    has_nccl: bool
+    serves_cpu: bool
+    role: Role
+
+
+class Action(enum.Enum):
+    AS_ASKED = enum.auto()  # torch builds the group, and judges the request
+    OWN_GLOO = enum.auto()  # the program wants gloo alone
+    BUILD_WITH_GLOO = enum.auto()  # torch builds gloo with the group, beside the accelerator's backend or alone
+    ADD_GLOO = enum.auto()  # torch builds the group as asked, which keeps its name and options; gloo comes after
+    STOP = enum.auto()
+
+
+class Plan(NamedTuple):
+    action: Action
+    backend: str  # for torch to build
+    choice: Choice  # what will serve the group in the end, and why
+    role: Role = Role.LEFT_ALONE
+    announce: bool = False
+    refusal: str | None = None  # with STOP
+
+
+def plan_group(request: Request, host: Host, world: World | None = None) -> Plan:
+    """`world` is None for the default group. Raises InvalidSetting for a bad request that torch would not see."""
+    asked = request.backend
+    forced = "" if world or asked in ("mpi", "fake") else request.forced
+    if world and world.has_nccl:
+        host = host._replace(has_gpu=lambda: True)  # what the world has on NCCL never leaves it
+    try:
+        choice = choose_unless_forced(asked, forced, host)
+    except InvalidSetting:
+        if forced:
+            raise
+        return Plan(Action.AS_ASKED, asked, Choice(asked, "torch knows best what is wrong with it"))
+    if refusal := lost_gpus(choice, host):
+        return Plan(Action.STOP, choice.backend, choice, refusal=refusal)
+
+    served = parse(forced or asked, host)
+    backend = asked
+    if forced:
+        backend = ",".join(map(":".join, served.items())) if ":" in forced else forced.lower()
+
+    if choice.backend == "gloo":
+        stands_in = "nccl" in asked or (request.inherited and world and world.role is Role.IN_PLACE_OF_NCCL)
+        if stands_in:
+            return Plan(Action.BUILD_WITH_GLOO, "gloo", choice, Role.IN_PLACE_OF_NCCL, announce="nccl" in asked)
+        if forced or not served:
+            return Plan(Action.BUILD_WITH_GLOO, "gloo", choice, announce=asked not in ("gloo", "undefined"))
+        return Plan(Action.OWN_GLOO, asked if "cpu" in served else "gloo", choice)
+    if not choice.backend.startswith("cpu:gloo,"):
+        return Plan(Action.AS_ASKED, backend, choice)
+    if served.get("cpu") == "gloo" or (not served and host.default_has_gloo):
+        return Plan(Action.BUILD_WITH_GLOO, backend, choice, Role.ASKED_FOR, announce=backend != asked)
+    if world and not world.serves_cpu:  # the world goes on without gloo, and has said why
+        return Plan(Action.AS_ASKED, backend, choice)
+    return Plan(Action.ADD_GLOO, backend, choice, Role.ADDED, announce=not world)

@@ -1,0 +1,1 @@
+"""The one idea: RETURNN's process group gets gloo for CPU tensors. Start reading at constructor.py."""

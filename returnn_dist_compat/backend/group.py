@@ -1,0 +1,99 @@
+"""Build the default process group after the preflight check, and see its gloo safely to the end of the process."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import time
+import weakref
+from typing import Iterator
+
+import torch.distributed as dist
+
+from ..cluster import ClusterError, preflight
+from ..cluster.exchange import Exchange
+from ..cluster.preflight import Status
+from ..hooking import settings
+from ..hooking.patching import failing_open, for_groups
+from ..hooking.report import say, tagged, warn, warn_once
+from . import torch_internals
+from .mapping import Choice, Fallback
+from .torch_internals import Creation
+
+# Up to torch 2.7 a group frees its gloo with the GIL held, and can deadlock with gloo's threads.
+# A gloo that is held here is freed just after its group, and without the GIL.
+gloos: weakref.WeakKeyDictionary[object, object] = weakref.WeakKeyDictionary()
+
+
+def announce(who: str, requested: object, choice: Choice, refusal: str | None) -> None:
+    asked = repr(requested) if requested and requested != "undefined" else "no backend"
+    line = f"{who} asked for {asked}, uses {choice.backend!r}: {choice.reason}"
+    if refusal:
+        say(f"{who} stops: {refusal}")
+    elif isinstance(choice, Fallback):
+        warn_once(line)
+    else:
+        say(line)
+
+
+@contextlib.contextmanager
+def preflight_check(choice: Choice, refusal: str | None) -> Iterator[None]:
+    """For the group that torch builds inside the block."""
+    if choice.backend == "mpi":
+        torch_internals.let_mpi_serve_cuda(for_groups)
+    with torch_internals.intercepting_creation(lambda creation: build(creation, choice.backend, choice, refusal)):
+        yield
+
+
+def build(creation: Creation, backend: str, choice: Choice, refusal: str | None, check: bool = True) -> object:
+    """Returns the group. `backend` is for torch to build, and `choice` is what the ranks compare."""
+    check = check and creation.is_default and creation.size > 1 and backend != "fake" and settings.preflight_is_on()
+    prefix = _check_with_peers(creation, choice, refusal) if check else None
+    if refusal:
+        raise ClusterError(refusal)
+    group = creation.build(backend, prefix)
+    with failing_open("cannot see the backends of this torch's groups"):
+        if group and torch_internals.cpu_backend(group) == "gloo":
+            gloos[group] = torch_internals.registered_gloo(group)
+    return group
+
+
+def is_on_one_host(creation: Creation) -> bool:
+    return os.environ.get("LOCAL_WORLD_SIZE", "").strip() == str(creation.size)
+
+
+def _check_with_peers(creation: Creation, choice: Choice, refusal: str | None) -> str | None:
+    """Returns, on all ranks or on none, a store prefix that no earlier attempt has used."""
+    exchange = Exchange(creation.store, creation.rank, creation.size)
+    status, reason = preflight.run(exchange, choice, creation.timeout, refusal)
+    if status in (Status.MUST_STOP, Status.GLOO_CANNOT_CONNECT):
+        preflight.stop_all_ranks(exchange, reason)
+    if status is Status.PEER_WENT_ON and isinstance(choice, Fallback):
+        problem = f"Rank {creation.rank} cannot use NCCL ({choice.reason}), and a peer may be using it: {reason}."
+        advice = f"If all ranks are meant to use gloo, set {settings.BACKEND}=gloo."
+        raise ClusterError(tagged("backends-differ", f"{problem} {advice}"))
+    if status is not Status.PASSED:
+        warn(f"rank {creation.rank} goes on without the preflight check: {reason}")
+        if not exchange.token and "gloo" in choice.backend and not is_on_one_host(creation):
+            with contextlib.suppress(Exception):
+                if not preflight.select_gloo_interface(creation.rank, []):
+                    warn(f"rank {creation.rank}: gloo will listen on loopback. Across hosts, set GLOO_SOCKET_IFNAME.")
+    return exchange.token
+
+
+def ensure_that_the_cpu_is_served() -> None:
+    """For a group that was running already, or that RETURNN has started past our wrapper."""
+    with failing_open("cannot see the backends of this torch's groups"):
+        if not torch_internals.cpu_backend(dist.group.WORLD):
+            from ..any_program import add_gloo
+
+            add_gloo.warn_of(add_gloo.add_gloo_to_running_group(dist.group.WORLD), dist.get_rank())
+
+
+@atexit.register
+def _let_gloo_finish() -> None:
+    """gloo's threads take the GIL to free a collective's tensors, just after it has returned. If Python is shutting
+    down by then, the process aborts. torch has no way to wait for the threads."""
+    if gloos:
+        time.sleep(0.1)

@@ -1,0 +1,50 @@
+"""What this machine and this torch can do, and the backend that follows from it."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from ..hooking import settings
+from ..hooking.patching import version_of
+from .mapping import Choice, Host, check_engine, choose_unless_forced
+
+
+def resolve_backend(requested: object = None, *, device: str | None = None) -> Choice:
+    """The backend that RETURNN would get here, and the reason, as a named tuple `(backend, reason)`.
+
+    `requested` is the `backend` of `torch_distributed`, and `device` is the config's. A request that is not
+    valid raises ValueError. `RETURNN_DIST_COMPAT_BACKEND` takes the place of the request where it is set.
+    """
+    return choose_unless_forced(requested, settings.forced_backend(), this_host(requested), device)
+
+
+def choose_for_config(requested: object, config: Any) -> Choice:
+    """`config` is RETURNN's, or None. As in RETURNN, PT_DEVICE takes the place of its device."""
+    if config:
+        check_engine(config.value("backend", None))
+    device = os.environ.get("PT_DEVICE") or (str(config.value("device", None)) if config else None)
+    return resolve_backend(requested, device=device)
+
+
+def this_host(requested: object) -> Host:
+    """Has torch load the plug-ins that the request or our variable names. Does not start the CUDA driver."""
+    import torch
+    import torch.distributed as dist
+
+    if not dist.is_available():
+        raise RuntimeError(f"torch {torch.__version__} was built without torch.distributed. Install another build.")
+    from . import torch_internals
+
+    named = re.findall(r"[^\s:,]+(?=\s*(?:,|$))", f"{requested or ''},{settings.forced_backend()}".lower())
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip()
+    return Host(
+        has_gpu=lambda: bool(torch.cuda.is_available()),
+        has_nccl=dist.is_nccl_available(),
+        has_gloo=dist.is_gloo_available(),
+        plug_ins=torch_internals.known_backends(named),
+        other_accelerator=torch_internals.other_accelerator,
+        given_gpus=visible if re.match(r"\d|GPU-|MIG-", visible) else None,  # not "-1", nor Slurm's "NoDevFiles"
+        default_has_gloo=version_of("torch") < (2, 6),
+    )

@@ -1,0 +1,122 @@
+"""In a child of the doctor: open the files that a job would load, and look for the faults that give no error."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import os
+import traceback
+from types import SimpleNamespace
+from typing import Any, Callable, Iterator, Sequence
+from unittest import mock
+
+from ...hooking.patching import Function, intercepting
+from ...upgrade.silent_faults import drifting_rates, lost_data
+
+
+class _Seen(Exception):
+    """Ends a call of RETURNN's once we have seen what it passes on."""
+
+
+def open_files(config: Any, inputs: Sequence[str]) -> dict[str, str | None]:
+    """For each file, why it cannot be loaded."""
+    results: dict[str, str | None] = {}
+
+    def attempt(name: str, action: Callable[[], object]) -> None:
+        try:
+            action()
+            results.setdefault(name, None)
+        except Exception as error:
+            results[name] = f"{type(error).__name__}: {error}"
+
+    paths = list(inputs)
+    if config is not None and not inputs and _uses_torch():
+        attempt("the last checkpoint", lambda: paths.extend(_checkpoints_of(config)))
+        results = {name: error for name, error in results.items() if error}
+        rates = config.value("learning_rate_file", None)
+        if rates and os.path.exists(rates) and config.value("task", "train") == "train":
+            attempt(rates, lambda: _rate_control(config))
+    for path in paths:
+        attempt(path, functools.partial(_load, path, config))
+    return results
+
+
+def _uses_torch() -> bool:
+    engines = getattr(importlib.import_module("returnn.util.basic"), "BackendEngine", None)
+    with contextlib.suppress(Exception):  # the start has failed before RETURNN chose
+        return not engines or bool(engines.is_torch_selected())
+    return False
+
+
+def _checkpoints_of(config: Any) -> Iterator[str]:
+    trains = config.value("task", "train") == "train"
+    epoch, model = importlib.import_module("returnn.torch.engine").Engine.get_epoch_model(config)
+    if model:
+        stem = model[:-3] if model.endswith(".pt") else model
+        yield f"{stem}.pt"
+        if trains and epoch and os.path.exists(f"{stem}.opt.pt"):
+            yield f"{stem}.opt.pt"
+    for options in (config.typed_value("preload_from_files") or {}).values():
+        for_training = options.get("init_for_train", False)
+        is_loaded = (trains and not epoch) if for_training else not trains
+        if (is_loaded or for_training == "always") and options.get("filename"):
+            yield os.fspath(options["filename"])
+
+
+def _load(path: str, config: Any) -> None:
+    """By RETURNN's own call of `torch.load`, so with its arguments and our fix. The tensors go to no device."""
+    open(path, "rb").close()
+    if path.endswith(".safetensors"):  # no pickle, so no upgrade refuses it
+        return
+    updater = mock.MagicMock(_device="meta", config=config or importlib.import_module("returnn.config").Config())
+    try:
+        importlib.import_module("returnn.torch.updater").Updater.load_optimizer(updater, path)
+    except Exception as error:  # what follows the call may fail, as there is no real optimizer
+        if any(frame.name == "load" for frame in traceback.extract_tb(error.__traceback__)):
+            raise
+
+
+def _rate_control(config: Any) -> object:
+    return importlib.import_module("returnn.learning_rate_control").load_learning_rate_control_from_config(config)
+
+
+def silent_faults(config: Any, ranks: int) -> list[tuple[str, str]]:
+    """What happens, and the way out. A config that cannot get this far has a louder finding already."""
+    found = []
+    with contextlib.suppress(Exception):
+        engine = importlib.import_module("returnn.torch.engine")
+        fault = drifting_rates(engine, config, _rate_control(config))
+        if fault and config.value("task", "train") == "train":
+            found.append(fault)
+    with contextlib.suppress(Exception):
+        train = config.typed_value("train")
+        for options in _sharding_datasets(train() if callable(train) else train):
+            if fault := _try_sharding(options, ranks):
+                return [*found, fault]
+    return found
+
+
+def _sharding_datasets(value: object) -> Iterator[dict[str, object]]:
+    if isinstance(value, dict) and value.get("distrib_shard_files"):
+        yield value
+    elif isinstance(value, (dict, list, tuple)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _sharding_datasets(item)
+
+
+def _try_sharding(options: dict[str, object], ranks: int) -> tuple[str, str] | None:
+    """Build the dataset as rank 0 would, up to the options of its first sub-dataset. It reads no data."""
+    module = importlib.import_module("returnn.datasets.distrib_files")
+
+    def watch(original: Function, dataset: object, *args: Any, **kwargs: Any) -> None:
+        raise _Seen(lost_data(dataset, original(dataset, *args, **kwargs)))
+
+    context = SimpleNamespace(rank=lambda: 0, size=lambda: ranks)
+    try:
+        with intercepting(importlib.import_module("returnn.torch.distributed"), "get_ctx", lambda *_, **__: context):
+            with intercepting(module.DistributeFilesDataset, "_get_sub_dataset_dict", watch):
+                importlib.import_module("returnn.datasets.basic").init_dataset(options)
+    except _Seen as seen:
+        return seen.args[0]  # type: ignore[no-any-return]
+    return None

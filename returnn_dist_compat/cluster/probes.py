@@ -1,0 +1,157 @@
+"""The second half of the preflight check: will gloo connect across these hosts?"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import socket
+import threading
+from datetime import timedelta
+from typing import Any, NamedTuple, Sequence
+
+from ..hooking.report import warn
+from . import network
+from .exchange import Exchange, Replies
+from .verdicts import RankReport, grouped, shortened
+
+_NEIGHBOURS = 8  # a host tries this many on either side, so up to 17 hosts try every pair
+_PROBE_WAIT = 3.5  # seconds: time for three SYNs
+
+
+class Listener(NamedTuple):
+    """Where a rank's gloo will listen, and the port on which the rank now waits for probes."""
+
+    address: str | None
+    origin: str
+    port: int | None
+
+
+class Probe(NamedTuple):
+    rank: int
+    address: str
+    port: int
+
+
+class Problem(NamedTuple):
+    """Why gloo may not connect."""
+
+    text: str
+    is_certain: bool = False  # else only a trial of gloo itself can tell
+
+
+def find_obstacle(exchange: Exchange, notes: list[RankReport], several_hosts: bool, is_optional: bool) -> str | None:
+    """Why gloo cannot connect, the same on all ranks. `notes` are empty but on rank 0."""
+    problem = _probe(exchange, notes) if several_hosts else None
+    if problem and problem.is_certain:
+        return problem.text
+    if problem and not is_optional:
+        warn(f"rank {exchange.rank}: {problem.text} Trying whether gloo connects all the same.")
+    # A job that does not need gloo must not hang in it, whatever the probes have missed.
+    if problem or is_optional:
+        failure = _try_gloo(exchange, seconds=3 if problem else 10)
+        return problem.text if failure and problem else failure
+    return None
+
+
+def _probe(exchange: Exchange, notes: list[RankReport]) -> Problem | None:
+    """Listen where gloo will, and connect to the others."""
+    binding, port = network.gloo_binding(), None
+    listeners: list[Listener] = []  # stays empty but on rank 0
+
+    def assign(received: list[Any]) -> Replies:
+        listeners.extend(Listener(*note) for note in received)
+        return Replies([], assign_probes(notes, listeners))
+
+    with contextlib.ExitStack() as stack:
+        if binding.address and not network.is_loopback(binding.address):
+            with contextlib.suppress(OSError):
+                port = stack.enter_context(network.listen(binding.address)).getsockname()[1]
+        probes = [Probe(*fields) for fields in exchange.step(Listener(binding.address, binding.origin, port), assign)]
+        results = why_unreachable([(probe.address, probe.port) for probe in probes], _PROBE_WAIT)
+        failed = [(probe.rank, why) for probe, why in zip(probes, results) if why]
+        problem = exchange.step(failed, lambda failures: Replies(find_problem(notes, listeners, failures)))
+    return Problem(*problem) if problem else None
+
+
+def _try_gloo(exchange: Exchange, seconds: float) -> str | None:
+    """Connect a gloo that gives up soon. Returns what went wrong, on any rank."""
+    import torch.distributed as dist
+
+    rank, size = exchange.rank, exchange.size
+    seconds = min(seconds + size / 16, 40)
+    results: list[object] = []  # keeps this rank's gloo until all are connected
+
+    def connect() -> None:
+        try:
+            store = dist.PrefixStore(f"{exchange.token}/trial", exchange.store)
+            results.append(dist.ProcessGroupGloo(store, rank, size, timeout=timedelta(seconds=seconds)))
+        except Exception as error:
+            results.append(error)
+
+    thread = threading.Thread(target=connect, daemon=True)  # gloo itself waits for five times its timeout
+    thread.start()
+    thread.join(seconds)
+    result = results[0] if results else TimeoutError("no answer")
+    failure = f"gloo cannot connect on rank {rank}: {result}." if isinstance(result, Exception) else None
+    return exchange.first_objection(failure)
+
+
+def assign_probes(notes: Sequence[RankReport], listeners: Sequence[Listener]) -> dict[int, list[Probe]]:
+    """By the rank that makes them. One rank speaks for all at its address."""
+    speakers: dict[tuple[str, str | None], int] = {}
+    for rank, (note, listener) in enumerate(zip(notes, listeners)):
+        speakers.setdefault((note.machine, listener.address), rank)
+    ring = list(speakers.values())
+    probes: dict[int, list[Probe]] = {rank: [] for rank in ring}
+    for position, rank in enumerate(ring):
+        for peer in {ring[(position + step) % len(ring)] for step in range(-_NEIGHBOURS, _NEIGHBOURS + 1)} - {rank}:
+            address, _, port = listeners[peer]
+            if address and port:
+                probes[rank].append(Probe(peer, address, port))
+    return probes
+
+
+def find_problem(
+    notes: Sequence[RankReport], listeners: Sequence[Listener], failures: Sequence[Sequence[tuple[int, str]]]
+) -> Problem | None:
+    """For ranks on several hosts. `failures` has, for each rank, the peers that it could not reach, and why."""
+    advice = f"set {network.IFNAME} to an interface on a network that the hosts share."
+    on_loopback = [origin if address and network.is_loopback(address) else None for address, origin, _ in listeners]
+    if any(on_loopback):
+        where = shortened(f"on {who}, {why}" for why, who in grouped(notes, on_loopback))
+        # gloo opens each connection from one side, so a single host may get by with calling the others.
+        machines = {note.machine for note, why in zip(notes, on_loopback) if why}
+        text = f"gloo would listen on loopback, which no other host can reach: {where}. On each, {advice}"
+        return Problem(text, is_certain=len(machines) > 1)
+    lines = [
+        f"{notes[rank].host} (rank {rank}, {listeners[rank].address}) cannot reach "
+        f"{notes[peer].host} (rank {peer}) at {listeners[peer].address} ({why})"
+        for rank, failed in enumerate(failures)
+        for peer, why in failed
+    ]
+    if lines:
+        return Problem(f"gloo's addresses do not connect: {shortened(lines)}. Open the firewall, or {advice}")
+    untried = grouped(notes, [None if port else origin for _, origin, port in listeners])
+    if untried:
+        where = shortened(f"on {who}, where {why}" for why, who in untried)
+        return Problem(f"gloo's address could not be tried {where}. If it is wrong, {advice}")
+    if len({":" in str(listener.address) for listener in listeners}) > 1:
+        return Problem(f"gloo's addresses do not connect: some are IPv4, and some IPv6. On each host, {advice}")
+    return None
+
+
+def why_unreachable(targets: Sequence[tuple[str, int]], seconds: float) -> list[str | None]:
+    """Connects to all addresses and ports at once. None for each that answers."""
+
+    def attempt(target: tuple[str, int]) -> str | None:
+        try:
+            family, remote = network.socket_address(*target)
+            with socket.socket(family) as connection:
+                connection.settimeout(seconds)
+                connection.connect(remote)
+        except OSError as error:
+            return error.strerror or "no answer"
+        return None
+
+    with concurrent.futures.ThreadPoolExecutor(len(targets) or 1) as pool:
+        return list(pool.map(attempt, targets))

@@ -1,0 +1,1 @@
+"""Known errors, reading logs and work folders, and resuming."""

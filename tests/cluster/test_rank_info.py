@@ -1,0 +1,92 @@
+"""From a launcher's variables to a place. test_launchers.py has the real launchers set them."""
+
+import os
+
+import pytest
+
+from returnn_dist_compat.cluster import launchers, rank_env
+from returnn_dist_compat.hooking import settings
+
+STEP = {
+    "SLURM_JOB_ID": "7",
+    "SLURM_STEP_ID": "0",
+    "SLURM_STEP_NUM_TASKS": "9",
+    "SLURM_STEP_TASKS_PER_NODE": "2(x3),3",
+    "SLURM_STEP_NODELIST": "gpu[08-11]",
+    "SLURM_NODEID": "3",
+    "SLURM_PROCID": "7",
+    "SLURM_LOCALID": "1",
+}
+OPEN_MPI = {
+    f"OMPI_COMM_WORLD_{name}": value for name, value in dict(RANK="3", SIZE="4", LOCAL_RANK="1", LOCAL_SIZE="2").items()
+}
+MPICH = dict(PMI_RANK="2", PMI_SIZE="4", MPI_LOCALRANKID="0", MPI_LOCALNRANKS="2")
+TORCHRUN = dict(RANK="1", WORLD_SIZE="2", LOCAL_RANK="1", LOCAL_WORLD_SIZE="2", MASTER_ADDR="a", MASTER_PORT="1")
+
+
+@pytest.mark.parametrize(
+    "env, expected",
+    [
+        (STEP, ("srun", 7, 9, 1, 3)),
+        ({**STEP, "PMI_RANK": "7", "PMI_SIZE": "9"}, ("srun", 7, 9, 1, 3)),
+        ({**STEP, **OPEN_MPI}, ("mpirun", 3, 4, 1, 2)),
+        ({**STEP, **MPICH}, ("mpirun", 2, 4, 0, 2)),
+        ({**STEP, **OPEN_MPI, "SLURM_TASK_PID": str(os.getpid())}, ("srun", 7, 9, 1, 3)),
+        ({**STEP, **OPEN_MPI, **TORCHRUN}, ("torchrun", 1, 2, 1, 2)),
+        ({**STEP, "SLURM_STEP_NUM_TASKS": "1", "SLURM_NTASKS": "9"}, None),
+        ({**STEP, "SLURM_STEP_ID": "4294967290"}, None),
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}, None),
+        ({**STEP, **OPEN_MPI, "OMPI_COMM_WORLD_SIZE": "1"}, None),
+    ],
+)
+def test_the_innermost_launcher_with_several_ranks(env, expected):
+    place = launchers.one_of_several(env)
+    assert (place and place[:5]) == expected
+
+
+@pytest.mark.parametrize(
+    "nodes, first",
+    [
+        ("node1", "node1"),
+        ("b,a", "b"),
+        ("gpu[007-012,020]", "gpu007"),
+        ("cn-[3,5],login[1-2]", "cn-3"),
+        ("rack[2-3]-n[09,11]-ib.example.org,x", "rack2-n09-ib.example.org"),
+    ],
+)
+def test_every_form_of_node_list(nodes, first):
+    assert launchers.first_node(nodes) == first
+
+
+@pytest.mark.parametrize("name", ["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"])
+def test_another_job_step_or_requeue_has_another_meeting_point(name):
+    assert launchers.slurm({**STEP, name: "1"}).rendezvous != launchers.slurm(STEP).rendezvous
+
+
+@pytest.mark.parametrize(
+    "given, expected",
+    [
+        ({"CUDA_VISIBLE_DEVICES": "0,1,2"}, ("7", "9", "1")),
+        ({"CUDA_VISIBLE_DEVICES": "1"}, ("7", "9", "0")),
+        ({"CUDA_VISIBLE_DEVICES": "2,3", "SLURM_GPUS_PER_TASK": "2"}, ("7", "9", "0")),
+        ({"CUDA_VISIBLE_DEVICES": "1", "LOCAL_RANK": "5", "RANK": "2"}, ("2", "9", "5")),
+        ({"RANK": "0", "WORLD_SIZE": "1"}, ("0", "1", None)),  # a world of the user's own, inside each task
+    ],
+)
+def test_what_is_supplied_and_what_wins(monkeypatch, given, expected):
+    monkeypatch.setattr(os, "environ", {**STEP, **given})
+    rank_env.export_rank_env()
+    assert tuple(map(os.environ.get, ("RANK", "WORLD_SIZE", "LOCAL_RANK"))) == expected
+
+
+@pytest.mark.parametrize("text, seconds", [("7200", 7200), (" 90.5\n", 90.5), ("1e4", 10000), ("", None)])
+def test_the_timeout_as_people_type_it(monkeypatch, text, seconds):
+    monkeypatch.setenv(settings.TIMEOUT, text)
+    assert settings.timeout_in_seconds() == seconds
+
+
+@pytest.mark.parametrize("text", ["2h", "0", "-5", "nan", "inf", "1,800", "1e99"])
+def test_a_bad_timeout_is_named(monkeypatch, text):
+    monkeypatch.setenv(settings.TIMEOUT, text)
+    with pytest.raises(ValueError, match=f"RETURNN_DIST_COMPAT_TIMEOUT is '{text}', and must be a number of seconds"):
+        settings.timeout_in_seconds()

@@ -1,2 +1,0 @@
-WORK_DIR = JOB_WORK_DIR = "work"
-JOB_OUTPUT, JOB_SAVE, STATE_QUEUE = "output", "job.save", "queue"
