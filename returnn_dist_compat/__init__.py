@@ -19,17 +19,18 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = ["ensure_cpu_backend", "install", "is_installed", "resolve_backend", "uninstall"]
 
+
+def _find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+    if not _Finder.record and _opens_the_gate(name):
+        _open_the_gate()
+    return _Finder.record and _Finder.record.find_spec(_Finder, name, path, target)
+
+
+# A SimpleNamespace costs a start less than a class. `record` is hooking.record, once the gate has opened.
 if "_Finder" not in globals():  # a reload keeps the finder, and with it the state
-
-    class _Finder:
-        is_on = False
-        record: "Any" = None  # hooking.record, once the gate has opened
-
-        @staticmethod
-        def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-            if _Finder.record is None and _opens_the_gate(name):
-                _open_the_gate()
-            return _Finder.record and _Finder.record.find_spec(_Finder, name, path, target)
+    _Finder: "Any" = type(sys.implementation)(
+        __module__=__name__, __name__="_Finder", find_spec=_find_spec, is_on=False, record=None
+    )
 
 
 def install(everywhere: bool = False) -> None:
@@ -43,7 +44,7 @@ def install(everywhere: bool = False) -> None:
             return
         everywhere = everywhere or mode() == "all"
     _Finder.is_on = True
-    _watch_imports(everywhere or "RETURNN_DIST_COMPAT_SKIP" in os.environ, everywhere)
+    _watch_imports(everywhere)
 
 
 def uninstall() -> None:
@@ -58,15 +59,13 @@ def uninstall() -> None:
 
 def is_installed() -> bool:
     """Whether the package is switched on in this process."""
-    return _Finder.is_on
+    return bool(_Finder.is_on)
 
 
-def _watch_imports(at_once: bool = False, everywhere: bool = False) -> None:
+def _watch_imports(everywhere: bool = False) -> None:
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
-    for name in ("returnn", "sisyphus", "torch"):
-        at_once = at_once or (name in sys.modules and _opens_the_gate(name))
-    if at_once or _Finder.record:
+    if everywhere or _Finder.record or any(map(_opens_the_gate, sys.modules.keys() & {"returnn", "sisyphus", "torch"})):
         _open_the_gate(everywhere)
 
 
