@@ -28,7 +28,7 @@ def _find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
 
 # A SimpleNamespace costs a start less than a class. `record` is hooking.record, once the gate has opened.
 if "_Finder" not in globals():  # a reload keeps the finder, and with it the state
-    _Finder: "Any" = type(sys.implementation)(
+    _Finder: "Any" = type(sys.implementation)(  # type: ignore[call-arg]
         __module__=__name__, __name__="_Finder", find_spec=_find_spec, is_on=False, record=None
     )
 

@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any, Iterable
 
 from . import patching, settings
-from .registry import FIXES, WHILE_OFF, Fix
+from .registry import ALWAYS, FIXES, WHILE_OFF, Fix
 from .report import warn_once
 
 _on: dict[str, Fix] = {}
@@ -39,6 +39,7 @@ def is_worker() -> bool:
 def switch_on(is_installed: bool, everywhere: bool, runs_a_tool: bool) -> None:
     global is_tool
     is_tool = runs_a_tool
+    _on.update(ALWAYS)
     if is_installed:
         left_out = {*settings.skipped_fixes(list(FIXES)), *_failed}
         for name, fix in FIXES.items():
@@ -117,7 +118,7 @@ def _apply(module: str) -> None:
         hook = fix.hooks.get(module)
         if not hook or not sys.modules.get(module) or (module, hook) in _applied or name not in _on:
             continue
-        if fix.scope == "returnn" and not (is_tool or "returnn" in sys.modules):
+        if {"returnn": not (is_tool or "returnn" in sys.modules), "manager": is_worker()}.get(fix.scope):
             continue
         patches = _applied[module, hook] = patching.Patches()
         try:

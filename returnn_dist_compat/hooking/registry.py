@@ -7,7 +7,7 @@ class Fix(NamedTuple):
     summary: str
     needed_by: str  # the versions, so that a reader knows when the fix can go
     hooks: Mapping[str, str]  # by the module that each waits for; a hook that fixes share is applied once
-    scope: str = "any"  # "returnn": only in RETURNN and its tools; "all": only with RETURNN_DIST_COMPAT=all
+    scope: str = "any"  # "returnn": in RETURNN and its tools; "manager": in no worker; "all": only with that mode
 
 
 _CONSTRUCTOR = {"returnn.torch.distributed": "backend.constructor:patch"}
@@ -103,6 +103,12 @@ FIXES = {
             "sisyphus.task": "sisyphus.worker:patch",
         },
     ),
+    "hash_check": Fix(
+        "Stops the Sisyphus manager where a new Python has moved hashes, and warns of those that moved otherwise.",
+        "any Sisyphus; most of all one from before 2024-10-11 that moves to or from Python 3.11 or later",
+        {"sisyphus.manager": "sisyphus.hash_check:patch"},
+        scope="manager",
+    ),
     "tool_checkpoints": Fix(
         "Lets the tools that average, inspect, count and export read checkpoints, under the engine's limits.",
         "the tools of any RETURNN and MiniReturnn on torch 2.6 or later",
@@ -132,5 +138,6 @@ FIXES = {
     ),
 }
 
-# No fix, and so never off: it passes RETURNN_DIST_COMPAT=0 on to the jobs.
+# These are no fixes, and cannot be switched off. The second passes RETURNN_DIST_COMPAT=0 on to the jobs.
+ALWAYS = {"hashes": Fix("", "", {"sisyphus.graph": "sisyphus.hashes:patch"})}
 WHILE_OFF = {"opt_out": FIXES["sisyphus_jobs"]}

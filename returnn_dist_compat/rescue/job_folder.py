@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 from ..sisyphus import hooked_root
-from ..sisyphus.files import SIZE_LIMIT, read_text, sets_torch_distributed
+from ..sisyphus.files import SIZE_LIMIT, read_info, read_text, sets_torch_distributed
 from .logs import Cause, Reading, read_log
 from .pickles import attribute, read_saved_job
 
@@ -125,11 +125,9 @@ def examine(job: Path, files: Listing | None = None) -> JobReport | None:
     stopped = [task for task in tasks if task.state in STOPPED]
     if not (is_distributed or stopped):
         return None
-    alias = re.search(r"(?m)^ALIAS: (.+)", read_text(job / "info"))
+    alias = next(iter(read_info(job, "ALIAS")), None)
     state = State.FINISHED if is_finished else stopped[0].state if stopped else State.ACTIVE
-    return JobReport(
-        job, alias and alias[1], is_distributed, bool(saved.package), state, stopped, len(stopped) < len(tasks)
-    )
+    return JobReport(job, alias, is_distributed, bool(saved.package), state, stopped, len(stopped) < len(tasks))
 
 
 def _trains_distributed(job: Path) -> bool:

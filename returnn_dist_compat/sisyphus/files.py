@@ -24,6 +24,10 @@ def work_folder() -> str:
     return str(os.path.normpath(os.path.join(sisyphus_settings().BASE_DIR, sisyphus_settings().WORK_DIR)))
 
 
+def is_finished(job: Job) -> bool:
+    return bool(sys.modules["sisyphus.job"].job_finished(job._sis_path()))
+
+
 def path_of(value: object) -> str:
     """A recipe may give a `tk.Path`, a string or a `pathlib.Path`. Empty for all else."""
     if hasattr(value, "join_right"):
@@ -45,6 +49,11 @@ def read_text(path: Path) -> str:
             with open(path, "rb") as file:
                 return read_up_to_limit(file).decode(errors="replace")
     return ""
+
+
+def read_info(job: Path, kind: str) -> list[str]:
+    """The entries of one kind in a job's `info` file, such as its aliases."""
+    return re.findall(f"(?m)^{kind}: (.*)", read_text(job / "info"))
 
 
 def read_up_to_limit(file: io.BufferedIOBase) -> bytes:

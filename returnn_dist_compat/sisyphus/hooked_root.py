@@ -63,9 +63,11 @@ def package_in(work_folder: str) -> str:
 
 
 def prepare(work_folder: str, returnn_root: str, variables: Mapping[str, str]) -> str:
-    """Returns a folder to use in place of `returnn_root`."""
+    """Returns a folder to use in place of `returnn_root`. Without a root, it writes only the package."""
     package, root = package_in(work_folder), os.path.abspath(returnn_root)
     _complete(Path(package), _SOURCES, {})
+    if not returnn_root:
+        return package
     links = {name: os.path.join(root, name) for name in _listing(root) if name not in ("rnn.py", "tools")}
     for name in _listing(os.path.join(root, "tools")):
         is_script = name.endswith(".py") and not name.startswith("_")

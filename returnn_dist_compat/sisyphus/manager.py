@@ -19,8 +19,8 @@ from typing import Any, Callable, ContextManager, Iterable, Mapping
 from ..hooking import record, settings
 from ..hooking.patching import Function, Patches, failing_open
 from ..hooking.report import PREFIX, warn_once
-from . import hooked_root, saved_job
-from .files import Job, replace_file, sisyphus_settings, work_folder
+from . import hashes, hooked_root, saved_job
+from .files import Job, is_finished, replace_file, sisyphus_settings, work_folder
 
 _being_saved: contextvars.ContextVar[tuple[Job, object]] = contextvars.ContextVar("job", default=(None, None))
 _saved: set[str] = set()  # the jobs that this manager has saved
@@ -48,7 +48,8 @@ def patch_jobs(graph: Any, patches: Patches) -> None:
 def _save(job: Job, set_up: Callable[[], None]) -> None:
     """If `set_up` does not write `job.save`, and this manager has not written it yet, we do."""
     entry = None
-    if saved_job.runs_returnn(job) and not sys.modules["sisyphus.job"].job_finished(job._sis_path()):
+    # A worker hashes too, in a job's `update`. So with kept hashes, every worker needs the package.
+    if (saved_job.runs_returnn(job) or hashes.kept()) and not is_finished(job):
         with _or_else_warn(job):
             entry = _entry_for(job)
     before = _being_saved.set((job, entry))
@@ -63,9 +64,11 @@ def _save(job: Job, set_up: Callable[[], None]) -> None:
 
 def _entry_for(job: Job) -> saved_job.AtLoad:
     """Writes or repairs the folders that the job will need."""
-    root, variables = saved_job.root_to_hook(job), settings.given()
+    root, variables = saved_job.root_to_hook(job) if saved_job.runs_returnn(job) else "", settings.given()
     if root is None or not record.is_on("sisyphus_jobs"):  # also where the job's own Python has the package
-        return saved_job.AtLoad(job, None, {settings.MODE: "0"})
+        root, variables = "", {settings.MODE: "0"}
+        if not hashes.kept():
+            return saved_job.AtLoad(job, None, variables)
     key = (root, *variables.items())
     verified_at, folder = _verified.get(key, (0.0, ""))
     if time.time() - verified_at > _TRUSTED_FOR or not os.path.isdir(folder):

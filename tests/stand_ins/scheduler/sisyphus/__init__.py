@@ -3,9 +3,9 @@
 tests/sisyphus/test_saved_jobs.py runs on this, and on the real one where SISYPHUS_ROOT is set.
 """
 
-from . import cleaner, global_settings, graph, manager, toolkit
+from . import cleaner, global_settings, graph, hash, manager, toolkit
 from .job import Job
 from .task import Task
 
 tk, gs = toolkit, global_settings
-__all__ = ["Job", "Task", "cleaner", "graph", "gs", "manager", "tk"]
+__all__ = ["Job", "Task", "cleaner", "graph", "gs", "hash", "manager", "tk"]
