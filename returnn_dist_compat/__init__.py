@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .any_program.add_gloo import ensure_cpu_backend
     from .backend.host import resolve_backend
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["ensure_cpu_backend", "install", "is_installed", "resolve_backend", "uninstall"]
 
 

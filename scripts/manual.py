@@ -24,12 +24,13 @@ def fixes_table():
 
 
 def errors_tables():
-    cured = [[code(it.symptoms), it.cause, f"`{it.fix}`"] for it in KNOWN_ERRORS if it.fix]
-    others = [
-        [code(it.symptoms), it.cause, it.advice, "kept" if it.keeps_hash else "**changes**"]
-        for it in KNOWN_ERRORS
-        if not it.fix
-    ]
+    cured, others = [], []
+    for cause, error in KNOWN_ERRORS.items():
+        symptoms = code(error.symptoms[:2])
+        if error.fix:
+            cured.append([symptoms, cause, f"`{error.fix}`"])
+        else:
+            others.append([symptoms, cause, error.advice, "kept" if error.keeps_hash else "**changes**"])
     return (
         f"## Errors that a fix cures\n\n{markdown(['In the log', 'Cause', 'Fix'], cured)}\n"
         f"## Other known errors\n\n{markdown(['In the log', 'Cause', 'What to do', 'Hash'], others)}"

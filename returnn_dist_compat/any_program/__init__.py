@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from ..cluster import with_or_without_libuv
 from ..hooking.patching import Function, Patches, importers
 
 
@@ -14,6 +15,7 @@ def patch_torch(_: Any, patches: Patches) -> None:
         from . import add_gloo, start, torch_internals
 
         let_mpi_serve_cuda(patches)
+        patches.wrap(dist.TCPStore, "__init__", with_or_without_libuv)
         torch_internals.quieten_missing_nccl(patches)
         torch_internals.watch_new_groups(patches, start.start_group, add_gloo.add_gloo_to_subgroup)
 

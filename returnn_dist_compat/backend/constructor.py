@@ -8,7 +8,7 @@ import sys
 from datetime import timedelta
 from typing import Any
 
-from ..cluster import variables
+from ..cluster import variables, with_or_without_libuv
 from ..hooking import settings
 from ..hooking.patching import Function, Patches, intercepting
 from ..hooking.record import is_on
@@ -68,7 +68,8 @@ def construct(original: Function, context: object, *args: Any, **kwargs: Any) ->
         # 5. The preflight check. It needs torch's store, so it runs inside the init, before the ranks connect.
         with group.preflight_check(choice, refusal):
             # 6. The init.
-            init(choice.backend, *args, **kwargs)
+            with intercepting(dist.TCPStore, "__init__", with_or_without_libuv):
+                init(choice.backend, *args, **kwargs)
 
     with intercepting(dist, "init_process_group", init_process_group):
         original(context, *args, **kwargs)

@@ -1,28 +1,24 @@
-"""`explain`: the first real cause in a log, and its cure."""
+"""`explain`: what has ended a job, and the way out."""
 
 import sys
 
-from ..rescue.logs import read_log
-from .wording import cure, hanging
+from ..rescue import logs, verdicts
+from .wording import hanging
 
 
 def run(path: str) -> int:
     try:
         with open(0 if path == "-" else path, "rb") as file:
-            reading = read_log(file)
+            reading = logs.read_log(file)
     except OSError as error:
         print(f"Cannot read {path}: {error.strerror}. Name a job's log, such as log.run.1.", file=sys.stderr)
         return 2
-    if reading.cause is None:
-        print("No error was found in the log's last attempt. A job that is killed leaves none.")
+    if reading.cause:
+        print(f"line {reading.cause.line_number}: {reading.cause.line.strip()[:2000]}")
+    if not (reading.cause and reading.cause.name):
+        print("cause: It is not among the errors that this package knows. The last attempt ends with:")
+        print("".join(f"    {line}\n" for line in reading.last_lines), end="")
         return 1
-    known, line, number = reading.cause
-    print(f"line {number}: {line}")
-    if known is None:
-        print("cause: This is the first exception, and it is not among the errors that this package knows.")
-        return 1
-    print(hanging("cause: ", known.cause))
-    print(hanging("cure:  ", cure(known)))
-    if known.fix and reading.ran_with_us:
-        print(hanging("note:  ", "This attempt ran with the package. See `returnn-dist-compat fixes` for what is on."))
+    print(hanging("cause: ", reading.cause.name))
+    print(hanging("cure:  ", verdicts.advice(reading)))
     return 0

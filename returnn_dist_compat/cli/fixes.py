@@ -14,7 +14,7 @@ from .wording import hanging
 
 def entry(name: str) -> dict[str, Any]:
     fix = FIXES[name]
-    cures = [symptom for error in KNOWN_ERRORS if error.fix == name for symptom in error.symptoms]
+    cures = [symptom for error in KNOWN_ERRORS.values() if error.fix == name for symptom in error.symptoms]
     now = {"active": record.is_on(name), "state": record.state(name)}
     return dict(name=name, summary=fix.summary, needed_by=fix.needed_by, waits_for=[*fix.hooks], cures=cures, **now)
 

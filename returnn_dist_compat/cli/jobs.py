@@ -1,26 +1,27 @@
-"""`jobs`: the RETURNN jobs of a Sisyphus setup that have failed or are stuck, and its distributed trainings."""
+"""`jobs`: the jobs of a Sisyphus setup that have failed or are stuck, and its distributed trainings."""
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import sys
-import time
 from pathlib import Path
-from typing import Any, Dict, Iterator
+from typing import Any, Iterator
 
-from ..rescue import job_folder
-from ..rescue.job_folder import JobReport, State
-from .wording import IMPORT, counted, cure
+from ..rescue import job_folder, logs, resuming
+from ..rescue.job_folder import JobReport
+from ..rescue.verdicts import IMPORT
+from ..sisyphus.files import read_info
+from .wording import counted
 
-Entry = Dict[str, Any]  # one job, as `--json` prints it
 _UNKNOWN = "another error"
 _STOPS = {
-    State.ERROR: "failed",
-    State.RETRY_ERROR: "stuck in retry_error",
-    State.NOT_RESUMABLE: "stuck in a task that cannot resume",
-    State.INTERRUPTED: "interrupted, and stuck unless its task can resume,",
+    "error": "failed",
+    "retry_error": "stuck in retry_error",
+    "interrupted_not_resumable": "stuck in a task that cannot resume",
+    "interrupted": "interrupted, and stuck unless its task can resume,",
 }
 
 
@@ -28,18 +29,18 @@ def run(work_dir: str, as_json: bool) -> int:
     if not is_folder(work_dir):
         return 2
     top = job_folder.work_folder(work_dir)
-    entries = [describe(report) for report in reports(top)]
+    entries = [describe(report, top) for report in reports(top)]
     if as_json:
         print(json.dumps({"work_dir": str(top), "jobs": entries}, indent=2))
         return 0
 
-    groups: dict[str | None, list[Entry]] = {}
+    groups: dict[str | None, list[dict[str, Any]]] = {}
     for entry in entries:
         groups.setdefault(entry["cause"], []).append(entry)
     others = groups.pop(None, [])
     if groups:
         stopped, curable = len(entries) - len(others), sum(entry["curable"] for entry in entries)
-        print(f"{counted(stopped, 'RETURNN job')} failed or stuck; `returnn-dist-compat resume` can restart {curable}.")
+        print(f"{counted(stopped, 'job')} failed or stuck; `returnn-dist-compat resume` can restart {curable}.")
         for cause, group in sorted(groups.items(), key=lambda item: -len(item[1])):
             print(f"\n{counted(len(group), 'job')}: {cause}", *map(_lines, group), sep="\n")
         print("\nOther distributed trainings:" if others else "")
@@ -57,59 +58,54 @@ def is_folder(path: str) -> bool:
 
 def reports(top: Path) -> Iterator[JobReport]:
     """Shows its progress on a terminal."""
-    shows_progress, next_update = sys.stderr.isatty(), 0.0
-    jobs = job_folder.find_jobs(top, lambda folder: print(f"cannot read {folder}", file=sys.stderr))
-    try:
-        for count, (job, files) in enumerate(jobs, 1):
-            if shows_progress and time.monotonic() > next_update:
-                next_update = time.monotonic() + 0.1
-                print(f"\r{counted(count, 'job')} read", end="", file=sys.stderr, flush=True)
-            report = job_folder.examine(job, files)
-            if report:
-                yield report
-    finally:
-        if shows_progress:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    for count, job in enumerate(job_folder.find_jobs(top, _cannot_read), 1):
+        if sys.stderr.isatty() and count % 100 == 1:
+            print(f"{counted(count, 'job')} read", end="\r", file=sys.stderr, flush=True)
+        try:
+            yield from filter(None, [job_folder.examine(job)])
+        except (OSError, TypeError, ValueError):  # it has gone, or a file of it is not as Sisyphus writes it
+            _cannot_read(job)
+    if sys.stderr.isatty():
+        print("\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def describe(report: JobReport) -> Entry:
-    task = report.worst
-    error = task.cause.error if task and task.cause else None
-    return dict(
-        path=str(report.path),
-        alias=report.alias,
-        state=report.state.value,
-        distributed=report.is_distributed,
-        hooked=report.is_hooked,
-        cause=task and (error.cause if error and (task.is_curable or not error.fix) else _UNKNOWN),
-        fix=error.fix if error and report.is_curable else None,
-        curable=report.is_curable,
-        log=str(task.log) if task and task.log else None,
-        next=_next_step(report),
-    )
+def _cannot_read(folder: Path) -> None:
+    print(f"cannot read {folder}", file=sys.stderr)
 
 
-def _next_step(report: JobReport) -> str:
-    task = report.worst
-    if task is None:
-        needs_nothing = report.state is State.FINISHED or report.is_hooked
-        return "nothing" if needs_nothing else f"{IMPORT}, and restart the manager"
-    if task.is_curable:
-        command = f"returnn-dist-compat resume {shlex.quote(str(report.path))}"
-        step = f"run `{command}`, and restart the manager. Do not clear the job"
-        return step if report.is_hooked else f"{IMPORT}, {step}"
-    read = f"read {task.log}" if task.log else "its task has left no log"
-    error = task.cause and task.cause.error
-    if error and error.fix:
-        return f"{read}. It looks like {error.cause!r}, but the fix `{error.fix}` has not helped, or does not apply"
-    return f"{read}. {cure(error)}" if error else read
+def describe(report: JobReport, top: Path) -> dict[str, Any]:
+    """The job as `--json` prints it."""
+    is_hooked, alias = bool(report.saved.package), min(read_info(report.path, "ALIAS"), default=None)
+    entry: dict[str, Any] = dict(path=str(report.path), alias=alias, state=report.state)
+    entry.update(distributed=report.is_distributed, hooked=is_hooked, cause=None, fix=None, curable=False, log=None)
+    if not report.stopped:
+        step = "nothing" if report.state == "finished" or is_hooked else f"{IMPORT}, and restart the manager"
+        return {**entry, "transient": False, "node": None, "next": step}
+
+    task, advice, is_curable, is_transient = resuming.judge(report)
+    cause, command = task.reading.cause, f"returnn-dist-compat resume {shlex.quote(str(report.path))}"
+    if report.has_running_task and (is_curable or is_transient):
+        advice, is_curable, is_transient = "Another of its tasks is waiting or running. Wait for that.", False, False
+    if not f"{os.path.realpath(report.path)}/".startswith(f"{os.path.realpath(top)}/"):
+        advice = f"It is a link to {os.path.realpath(report.path)}. To resume that job, name it. {advice}".strip()
+        is_curable = is_transient = False
+    step = f"read {task.log}. {advice}" if task.log else "its task has left no log"
+    if is_curable:
+        step = f"{IMPORT} if it is not there, run `{command}`, and restart the manager. Do not clear the job"
+    elif is_transient:
+        step = f"{step} `{command} --transient` lets the manager do that."
+    nodes = [task.reading.facts[pattern][0] for pattern in logs.NODES if pattern in task.reading.facts]
+    nodes += re.findall(r" ON (\S+) CANCELLED", cause.line if cause else "")
+    entry.update(cause=cause and cause.name or _UNKNOWN, fix=cause.error.fix if cause and is_curable else None)
+    entry.update(curable=is_curable, log=task.log and str(task.log))
+    return {**entry, "transient": is_transient, "node": nodes[0] if nodes else None, "next": step}
 
 
-def _lines(entry: Entry) -> str:
-    state = _STOPS.get(State(entry["state"])) or str(entry["state"])
+def _lines(entry: dict[str, Any]) -> str:
+    state = _STOPS.get(entry["state"]) or str(entry["state"])
     if entry["cause"]:
-        state += f" with an error that we cure: {entry['cause']}" if entry["curable"] else f" with {_UNKNOWN}"
-    if entry["cause"] not in (None, _UNKNOWN) and not entry["curable"]:
-        state += f": {entry['cause']}"
+        kind = "an error that we cure" if entry["curable"] else "a passing fault" if entry["transient"] else _UNKNOWN
+        state += f" with {kind}" if entry["cause"] == _UNKNOWN else f" with {kind}: {entry['cause']}"
+        state += f", on {entry['node']}" if entry["node"] and not entry["curable"] else ""
     name = entry["path"] + (f" ({entry['alias']})" if entry["alias"] else "")
     return f"{name}\n    {state}; {'hooked' if entry['hooked'] else 'not hooked'}\n    next: {entry['next']}"

@@ -122,11 +122,6 @@ def listen(address: str) -> socket.socket:
     return socket.create_server(local, family=family)
 
 
-def free_local_port() -> int:
-    with listen("127.0.0.1") as listener:
-        return int(listener.getsockname()[1])
-
-
 def socket_address(address: str, port: int) -> tuple[socket.AddressFamily, Any]:
     """`address` may come from a peer, and is never looked up as a name."""
     family, *_, found = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)[0]

@@ -14,14 +14,16 @@ import os
 import re
 import socket
 import subprocess
+import sys
 import time
 from datetime import timedelta
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 from ..hooking import settings
+from ..hooking.patching import intercepting
 from ..hooking.report import tagged, warn
-from . import ClusterError, network
+from . import ClusterError, network, with_or_without_libuv
 from .launchers import RankInfo
 
 TIMEOUT = 45  # seconds, so that with Python's start a failure comes within a minute
@@ -29,7 +31,7 @@ _PORTS = range(20000, 29400)  # below torchrun's own, and below those that Linux
 _TRIES = 8
 _REPLY_WAIT = 1  # seconds for a connection, or for one line
 
-_stores: list[object] = []  # torch's `env://` finds a server of the same process by its port, for as long as it lives
+_stores: list[Any] = []  # torch's `env://` finds a server of the same process by its port, for as long as it lives
 
 
 class Master(NamedTuple):
@@ -40,8 +42,6 @@ class Master(NamedTuple):
 
 def meet(info: RankInfo, host: str | None = None, port: int | None = None, timeout: float = TIMEOUT) -> Master:
     """Every rank calls this. `host` and `port` are the user's, if any."""
-    if not (info.rendezvous.job or port):
-        raise ClusterError(_failure(f"{info.launcher} does not say which job this is. Set MASTER_ADDR and MASTER_PORT"))
     search = _Search(info, host, port, timeout)
     return search.call_rank_0() if info.rank else search.greet_the_others()
 
@@ -49,7 +49,9 @@ def meet(info: RankInfo, host: str | None = None, port: int | None = None, timeo
 class _Search:
     def __init__(self, info: RankInfo, host: str | None, port: int | None, timeout: float) -> None:
         self._info, self._host, self._port, self._timeout = info, host, port, timeout
-        digest = hashlib.sha256(os.fsencode(f"{info.rendezvous.job}/{info.size}")).hexdigest()
+        # Two jobs with the same command in the same folder would overwrite each other's files anyway.
+        job = info.rendezvous.job or repr((os.getcwd(), sys.argv))
+        digest = hashlib.sha256(os.fsencode(f"{job}/{info.size}")).hexdigest()
         self._greeting = f"returnn_dist_compat {digest[:32]}"
         self._ports = [port] if port else [_PORTS[int(digest[8 * n :][:8], 16) % len(_PORTS)] for n in range(_TRIES)]
         self._is_local = info.size == info.local_size and not host
@@ -80,7 +82,8 @@ class _Search:
                         raise ClusterError(problem)
             reached_at = [_address(connection.getsockname()) for connection in callers.values()]
             address = next((address for address in reached_at if not network.is_loopback(address)), "127.0.0.1")
-            port = _start_store(self._port or 0)
+            _stores.append(open_store("127.0.0.1", self._port or 0, is_master=True))
+            port = _stores[-1].port
             _tell(callers, port)
         return Master(address, port, address)
 
@@ -189,14 +192,12 @@ def _address_from_slurm(node: str) -> str:
     return node
 
 
-def _start_store(port: int) -> int:
+def open_store(address: str, port: int, is_master: bool = False) -> Any:
     import torch.distributed as dist
 
-    store = dist.TCPStore(
-        "127.0.0.1", port, is_master=True, timeout=timedelta(seconds=60), wait_for_workers=False, multi_tenant=True
-    )
-    _stores.append(store)
-    return int(store.port)
+    with intercepting(dist.TCPStore, "__init__", with_or_without_libuv):
+        timeout = timedelta(seconds=60)
+        return dist.TCPStore(address, port, None, is_master, timeout, wait_for_workers=False, multi_tenant=is_master)
 
 
 def _address(socket_address: tuple[str, ...]) -> str:

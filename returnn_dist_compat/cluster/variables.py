@@ -1,7 +1,7 @@
 """Give a rank of srun or mpirun the environment variables that torchrun would have set."""
 
+import multiprocessing
 import os
-import re
 from typing import Any, Mapping
 
 from ..hooking.patching import Function, Patches
@@ -12,20 +12,24 @@ def has_launcher() -> bool:
     return any(name in os.environ for name in ("SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"))
 
 
-def patch_configs(module: Any, patches: Patches) -> None:
-    if hasattr(module, "custom_exec"):
-        patches.wrap(module, "custom_exec", _execute)
-
-
-def _execute(original: Function, source: str, *args: Any, **kwargs: Any) -> object:
-    """A config that was written for torchrun may read its rank while it loads."""
-    reads_rank = "torch_distributed" in source and re.search(r"""["'](LOCAL_)?(RANK|WORLD_SIZE)["']""", source)
-    knows_launchers = re.search(r"""SLURM_(PROC|LOCAL)ID|OMPI_COMM_WORLD|PMI_RANK|["']mpi["']""", source)
-    if reads_rank and not knows_launchers and has_launcher():
+def patch_config(module: Any, patches: Patches) -> None:
+    if has_launcher() and not multiprocessing.parent_process():
         from . import rank_env
 
-        rank_env.export_rank_env()
-    return original(source, *args, **kwargs)
+        patches.wrap(module.Config, "load_file", rank_env.load_config)
+
+
+def patch_log(module: Any, patches: Patches) -> None:
+    def init_by_config(original: Function, log: object, config: Any) -> object:
+        """RETURNN calls this once it has loaded all of its configs."""
+        from . import rank_env
+
+        if config.typed_value("torch_distributed") is None:
+            rank_env.withdraw()
+        return original(log, config)
+
+    if has_launcher():
+        patches.wrap(module.Log, "init_by_config", init_by_config)
 
 
 def require(init_arguments: Mapping[str, object]) -> None:

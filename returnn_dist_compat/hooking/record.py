@@ -118,7 +118,8 @@ def _apply(module: str) -> None:
         hook = fix.hooks.get(module)
         if not hook or not sys.modules.get(module) or (module, hook) in _applied or name not in _on:
             continue
-        if {"returnn": not (is_tool or "returnn" in sys.modules), "manager": is_worker()}.get(fix.scope):
+        is_in_a_job = is_tool or is_worker() or "returnn" in sys.modules
+        if (fix.scope == "job" and not is_in_a_job) or (fix.scope == "manager" and is_worker()):
             continue
         patches = _applied[module, hook] = patching.Patches()
         try:

@@ -7,7 +7,7 @@ class Fix(NamedTuple):
     summary: str
     needed_by: str  # the versions, so that a reader knows when the fix can go
     hooks: Mapping[str, str]  # by the module that each waits for; a hook that fixes share is applied once
-    scope: str = "any"  # "returnn": in RETURNN and its tools; "manager": in no worker; "all": only with that mode
+    scope: str = "any"  # "job": in RETURNN, its tools and workers; "manager": in no worker; "all": in that mode
 
 
 _CONSTRUCTOR = {"returnn.torch.distributed": "backend.constructor:patch"}
@@ -30,8 +30,12 @@ FIXES = {
     ),
     "launchers": Fix(
         "Lets srun and mpirun start the ranks, on one host or several.",
-        "any RETURNN",
-        {**_CONSTRUCTOR, "returnn.util.basic": "cluster.variables:patch_configs"},
+        "any RETURNN with `torch_distributed` that torchrun does not start",
+        {
+            **_CONSTRUCTOR,
+            "returnn.config": "cluster.variables:patch_config",
+            "returnn.log": "cluster.variables:patch_log",
+        },
     ),
     "ddp_iterations": Fix(
         "Gives DistributedDataParallel the attribute `num_iterations`, which RETURNN counts in and nothing reads.",
@@ -40,14 +44,20 @@ FIXES = {
     ),
     "engine_name": Fix(
         "Explains the bare `KeyError` for a torch backend in the config's top-level `backend`.",
-        "any RETURNN",
+        "such a config, on any RETURNN",
         {"returnn.util.basic": "backend.constructor:patch_engine_choice"},
     ),
     "checkpoints": Fix(
         "Loads checkpoints that hold numpy values, or the classes and functions of the config's `optimizer`.",
-        "any RETURNN and MiniReturnn on torch 2.6 or later",
+        "torch 2.6 or later: numpy rates of RETURNN from 2023-11-04 to 2024-10-16 and of MiniReturnn; such options",
         {"torch": "upgrade.checkpoints:patch_torch", "returnn.torch.updater": "upgrade.checkpoints:patch_updater"},
-        scope="returnn",
+        scope="job",
+    ),
+    "recipe_loads": Fix(
+        "Lets any `torch.load` of a config or a recipe read plain numpy values, unless it sets `weights_only`.",
+        "such calls on torch 2.6 or later, in RETURNN, its tools or a Sisyphus worker",
+        {"torch": "upgrade.checkpoints:patch_torch"},
+        scope="job",
     ),
     "learning_rates": Fix(
         "Reads a learning-rate file that holds numpy's `repr`, after RETURNN has failed to.",
@@ -63,6 +73,11 @@ FIXES = {
         "Loads a config that holds numpy's `repr`, such as `np.float64(0.1)`, with the values that numpy 1 wrote.",
         "any RETURNN and MiniReturnn, for a config that a Sisyphus manager with numpy 2 wrote",
         {"returnn.util.basic": "upgrade.numpy_in_configs:patch"},
+    ),
+    "numpy_in_variables": Fix(
+        "Writes a `tk.Variable` as numpy 1 did, and reads one that holds numpy 2's `repr`.",
+        "any Sisyphus on numpy 2",
+        {"sisyphus.job_path": "upgrade.numpy_reprs:patch_variables"},
     ),
     "numpy_removals": Fix(
         "Gives RETURNN's pickler and datasets `tostring`, binary `fromstring` and `reshape(newshape=)` again.",
@@ -82,6 +97,21 @@ FIXES = {
         "Keeps Python's `traceback` module working after `better_exchook.replace_traceback_format_tb()`.",
         "RETURNN before 2025-11-15 on Python 3.13 or later",
         {"returnn.util.better_exchook": "upgrade.new_python:patch_tracebacks"},
+    ),
+    "forked_data_workers": Fix(
+        "Forks data workers where RETURNN leaves the choice to Python, as before Python 3.14.",
+        "RETURNN from 2023-10-17 to 2024-01-16 on Python 3.14 or later",
+        {"returnn.torch.engine": "upgrade.new_python:patch_data_loader"},
+    ),
+    "event_loop": Fix(
+        "Makes the event loop that Sisyphus asks for. It takes an install, or the import in `settings.py`.",
+        "any Sisyphus on Python 3.14 or later",
+        {"sisyphus.global_settings": "upgrade.new_python:patch_event_loop"},
+    ),
+    "stack_traces": Fix(
+        "Lets Sisyphus save a job that holds a stack trace.",
+        "`JOB_ADD_STACKTRACE_WITH_DEPTH` on Python 3.14, and on later releases of 3.13",
+        {"sisyphus.graph": "upgrade.new_python:patch_stack_traces"},
     ),
     "warn_of_lost_data": Fix(
         "Warns where `distrib_shard_files=True` makes N ranks see 1/N of the data. It changes nothing.",
@@ -111,15 +141,15 @@ FIXES = {
     ),
     "tool_checkpoints": Fix(
         "Lets the tools that average, inspect, count and export read checkpoints, under the engine's limits.",
-        "the tools of any RETURNN and MiniReturnn on torch 2.6 or later",
+        "the tools on torch 2.6 or later, for files that need `checkpoints`",
         {"torch": "upgrade.checkpoints:patch_torch"},
-        scope="returnn",
+        scope="job",
     ),
     "onnx_export": Fix(
-        "Exports to ONNX with the exporter and the opset of torch 2.5.",
-        "`tools/torch_export_to_onnx.py` of any RETURNN and MiniReturnn on torch 2.9 or later",
+        "Repeats an ONNX export that has failed with the exporter and the opset of torch 2.5.",
+        "RETURNN's export tool, and exports in a Sisyphus worker, on torch 2.9 or later",
         {"torch.onnx": "upgrade.onnx_export:patch"},
-        scope="returnn",
+        scope="job",
     ),
     "any_program": Fix(
         "Adds gloo to the NCCL groups of any torch program, with NCCL's results for CPU tensors.",

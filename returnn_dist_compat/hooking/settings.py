@@ -13,6 +13,7 @@ SKIP = "RETURNN_DIST_COMPAT_SKIP"
 TIMEOUT = "RETURNN_DIST_COMPAT_TIMEOUT"
 NAMES = (MODE, BACKEND, PREFLIGHT, SKIP, TIMEOUT)
 
+OFF = ("0", "off", "false", "no")
 WAY_OUT = f"{MODE}=0 switches this package off."
 _LONGEST_TIMEOUT = 2_000_000  # 23 days: in milliseconds, it still fits a 32-bit integer
 
@@ -61,7 +62,7 @@ def skipped_fixes(known: list[str]) -> list[str]:
 def _switch(variable: str, *others: str) -> str:
     """Returns "on", "off" or one of `others`. An unknown value warns, and counts as "on"."""
     value = os.environ.get(variable, "").strip().lower()
-    if value in ("0", "off", "false", "no"):
+    if value in OFF:
         return "off"
     if value in others:
         return value

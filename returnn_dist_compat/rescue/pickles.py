@@ -32,6 +32,7 @@ class SavedJob(NamedTuple):
     package: str | None = None  # the copy of this package that the job runs with
     release: str | None = None  # of that copy
     variables: Mapping[str, str] = {}  # ours, as the job will have them
+    is_left_out: bool = False  # by its recipe, which no import changes
 
 
 def read_saved_job(job: Path) -> SavedJob:
@@ -42,12 +43,13 @@ def read_saved_job(job: Path) -> SavedJob:
         names = entry.operands[1][1] if entry else {}
         if root and hooked_root.is_hooked_root(root):
             names = {"package": root, "release": "0.2.0" if hooked_root.FOLDER in root else "0.1.0"}
-        variables, environment = dict(names.get("variables", {})), attribute(attributes, "_sis_environment")
+        environment = attribute(attributes, "_sis_environment")
+        own: dict[str, str] = {}
         for kind in ("set_vars", "set_vars_verbatim"):
-            variables.update(item for item in (attribute(environment, kind) or {}).items() if item[0] in settings.NAMES)
-        if attributes.get(saved_job.CHOICE) is False:
-            variables[settings.MODE] = "0"
-        return SavedJob(attributes, names.get("package"), names.get("release"), variables)
+            own.update(item for item in (attribute(environment, kind) or {}).items() if item[0] in settings.NAMES)
+        is_left_out = attributes.get(saved_job.CHOICE) is False or own.get(settings.MODE, "") in settings.OFF
+        variables = {**names.get("variables", {}), **own, **({settings.MODE: "0"} if is_left_out else {})}
+        return SavedJob(attributes, names.get("package"), names.get("release"), variables, is_left_out)
     return SavedJob()
 
 

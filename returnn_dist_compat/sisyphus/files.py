@@ -35,14 +35,6 @@ def path_of(value: object) -> str:
     return os.fspath(value) if isinstance(value, (str, os.PathLike)) else ""
 
 
-def sets_torch_distributed(config_text: str) -> bool:
-    for found in re.finditer(r"""torch_distributed["']?\]?\s*[=:](?!=|\s*(None|null)\b)""", config_text):
-        line = config_text[max(0, found.start() - 1000) : found.start()].rpartition("\n")[2]
-        if "#" not in line and not re.search(r"\w$", line):
-            return True
-    return False
-
-
 def read_text(path: Path) -> str:
     with contextlib.suppress(OSError):
         if os.path.isfile(path):  # a pipe would block

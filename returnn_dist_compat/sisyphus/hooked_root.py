@@ -27,6 +27,7 @@ from .. import _bootstrap
 from .files import replace_file
 
 FOLDER = ".dist_compat"  # hidden, or a user's `rm work/*/*/*/*/error*` would follow our links into RETURNN
+IN_EVERY_WORKER = f"{FOLDER}/in-every-worker"  # tells `resume` that the last manager had an install, or the like
 
 # Read at import: the package may be upgraded or removed under a manager that runs for weeks.
 _SOURCES = _bootstrap.read_sources()
@@ -72,10 +73,14 @@ def prepare(work_folder: str, returnn_root: str, variables: Mapping[str, str]) -
     for name in _listing(os.path.join(root, "tools")):
         is_script = name.endswith(".py") and not name.startswith("_")
         links[f"tools/{name}"] = "../rnn.py" if is_script else os.path.join(root, "tools", name)
-    entry = _ENTRY % json.dumps([root, package, dict(variables)])
+    entry = entry_script(root, package, variables)
     folder = Path(package).parents[1] / hashlib.sha256(ascii((entry, links)).encode()).hexdigest()[:12]
     _complete(folder, {"rnn.py": entry.encode()}, links)
     return str(folder)
+
+
+def entry_script(root: str, package: str, variables: Mapping[str, str]) -> str:
+    return _ENTRY % json.dumps([root, package, dict(variables)])
 
 
 def is_hooked_root(path: str) -> bool:

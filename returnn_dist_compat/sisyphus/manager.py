@@ -25,6 +25,7 @@ from .files import Job, is_finished, replace_file, sisyphus_settings, work_folde
 _being_saved: contextvars.ContextVar[tuple[Job, object]] = contextvars.ContextVar("job", default=(None, None))
 _saved: set[str] = set()  # the jobs that this manager has saved
 _verified: dict[tuple[object, ...], tuple[float, str]] = {}  # when each hooked root was last verified, and its folder
+_is_early = "sisyphus.manager" not in sys.modules  # by an install or by settings.py, as every worker will be
 _TRUSTED_FOR = 10  # seconds, so that a round of submissions verifies each folder once
 
 
@@ -97,11 +98,17 @@ def patch_manager(manager: Any, patches: Patches) -> None:
 
 
 def _tell_of_curable_jobs(jobs: Mapping[str, Iterable[Job]]) -> None:
-    from ..rescue import job_folder
+    from ..rescue import job_folder, resuming
 
-    stopped = [job for state in job_folder.STOPPED for job in jobs.get(state.value, ())]
-    reports = (job_folder.examine(Path(job._sis_path())) for job in stopped if saved_job.runs_returnn(job))
-    count = sum(bool(report and report.is_curable) for report in reports)
+    marker = Path(work_folder(), hooked_root.IN_EVERY_WORKER)
+    with contextlib.suppress(OSError):
+        marker.unlink(missing_ok=True)
+        if _is_early:
+            marker.parent.mkdir(exist_ok=True)
+            marker.touch()
+    stopped = [job for state in job_folder.STOPPED for job in jobs.get(state, ())]
+    reports = filter(None, (job_folder.examine(Path(job._sis_path())) for job in stopped))
+    count = sum(resuming.judge(report).is_curable for report in reports if report.stopped)
     if count:
         logging.warning(
             "%s%s failed with an error that this package cures. Do not clear jobs: that moves their checkpoints away. "

@@ -1,55 +1,45 @@
-"""Make one training of an i6_core job that asks for mpirun, or for several nodes. Neither's command is hashed.
+"""Make one training of an i6_core job on several ranks, where its command cannot. The command is not hashed.
 
-With `multi_node_slots`, a worker on every node runs the job's whole `run` method. So each starts one torchrun with its
-share of the ranks, and only the first tells Sisyphus how the job has ended.
+Under Slurm, `multi_node_slots` has a worker on every node run the whole job. So each starts one torchrun with its share
+of the ranks, and only the first tells Sisyphus how the job has ended.
 """
 
 from __future__ import annotations
 
 import json
 import os
-import re
 import runpy
 import sys
-from pathlib import Path
-from typing import Any, Iterable, NamedTuple, Sequence
+from typing import Any, Iterable, Sequence
 
 from ..cluster import launchers
 from ..cluster.launchers import RankInfo, Rendezvous
-from ..hooking.patching import Function, Patches
-from ..hooking.report import PREFIX, say, tagged
-from . import hooked_root
-from .files import Job, path_of, read_text, sets_torch_distributed, work_folder
+from ..hooking.patching import Function, Patches, failing_open
+from ..hooking.report import PREFIX, say, tagged, warn
+from . import hooked_root, trials
+from .files import Job, path_of, work_folder
 
-NEEDS_SLURM = (
-    "A torch_distributed job with multi_node_slots needs the Slurm engine, which starts one worker on each node, or a "
-    "rendezvous of your own (PET_RDZV_ENDPOINT and PET_RDZV_BACKEND)."
-)
 _TORCHRUN = "-mtorch.distributed.run"
 _RESTARTS = "PET_MAX_RESTARTS"
 _I6_CORES_MPIRUN = set("mpirun -np -bind-to none -map-by slot -mca pml ob1 btl ^openib --report-bindings".split())
+_RENDEZVOUS_OPTIONS = ("rdzv_endpoint", "rdzv_backend", "master_addr", "node_rank")
 _TIMEOUT = 300  # seconds: the nodes' workers, and their containers, start at their own pace
-_TORCHRUN_RENDEZVOUS = re.compile(r"(?:--|PET_)(?:rdzv[-_](?:endpoint|backend)|master[-_]addr|node[-_]rank)", re.I)
-_MPI_RENDEZVOUS = re.compile(r"""OMPI_COMM_WORLD|PMI_RANK|["'](cpu:|cuda:)?mpi["',]""")
-
-
-class _Node(NamedTuple):
-    """What a worker tells its torchrun. It goes by the command line, as a wrapper may empty the environment."""
-
-    info: RankInfo | None
-    ranks: int  # of the whole job
-    was_mpirun: bool
+_ONE_WORKER = (
+    "torchrun needs a worker on each of the job's nodes, and only one was started. Sisyphus starts one on each with "
+    "its Slurm engine, from 2024-11-04."
+)
 
 
 def patch_command(task: Any, job: Job, patches: Patches) -> None:
     """In the worker, for as long as the task runs."""
 
     def get_command(original: Function, *args: Any, **kwargs: Any) -> object:
-        given = original(*args, **kwargs)
-        info = launchers.slurm(next(launchers.environments_at_start(), os.environ))
-        info = info if info and info.size == _nodes(job) > 1 else None
-        command = _one_training(job, given, info) if task.name() != "create_files" else None
-        if command and info and info.rank:  # Sisyphus lets SystemExit through, and then writes no marker
+        given, command = original(*args, **kwargs), None
+        with failing_open("cannot examine this job's command, which stays as it is"):
+            worker = launchers.slurm(next(launchers.environments_at_start(), os.environ))
+            worker = worker if worker and worker.size == _nodes(job) > 1 else None
+            command = _one_training(job, given, worker)
+        if command and worker and worker.rank:  # Sisyphus lets SystemExit through, and then writes no marker
             patches.replace(job, "_relink", lambda *_: None)
             patches.replace(task, "finished", lambda *_: sys.exit(0))
             patches.replace(task, "error", lambda *_: sys.exit(1))
@@ -58,68 +48,80 @@ def patch_command(task: Any, job: Job, patches: Patches) -> None:
     patches.wrap(job, "_get_run_cmd", get_command)
 
 
-def _one_training(job: Job, command: Sequence[str], info: RankInfo | None) -> list[str] | None:
-    """None where the command stays: it is not i6_core's, or the setup has made its own rendezvous work."""
-    python, nodes, ranks = _python_of(job), _nodes(job), job.horovod_num_processes
+def _one_training(job: Job, command: Sequence[str], worker: RankInfo | None) -> list[str] | None:
+    """None where the command stays. `worker` is None unless there is one on each of several nodes."""
+    python, nodes, ranks = path_of(getattr(job, "returnn_python_exe", None)), _nodes(job), job.horovod_num_processes
     if python not in command:
         return None
-    start = command.index(python)
-    before, arguments = list(command[:start]), list(command[start + 1 :])
-    was_mpirun = before[:1] == ["mpirun"]
+    start = command.index(python) + 1
+    launch, arguments = list(command[:start]), list(command[start:])
+    was_mpirun = launch[0] == "mpirun"
     if was_mpirun:
-        config = read_text(Path(*arguments[1:2]))  # it follows rnn.py
-        is_i6_cores = set(before) <= {*_I6_CORES_MPIRUN, str(ranks)}
-        if not (is_i6_cores and sets_torch_distributed(config)) or _MPI_RENDEZVOUS.search(config + _wrapper_text(job)):
+        if not (
+            set(launch[:-1]) <= {*_I6_CORES_MPIRUN, str(ranks)} and _needs_torchrun(job, launch, arguments, worker)
+        ):
             return None
-        options = [*["--standalone"] * (nodes == 1), f"--nnodes={nodes}", f"--nproc-per-node={ranks}", "--tee=3"]
-        before, arguments = [], [_TORCHRUN, *options, *arguments]
-        say("starts the ranks with torchrun, in place of mpirun")
-    elif arguments[:1] != [_TORCHRUN] or _has_torchrun_rendezvous([*arguments, *os.environ, _wrapper_text(job)]):
+        options = [f"--nnodes={nodes}", f"--nproc-per-node={ranks}", "--tee=3"]
+        launch, arguments = [python], [_TORCHRUN, *(["--standalone"] if nodes == 1 else []), *options, *arguments]
+    elif arguments[:1] != [_TORCHRUN] or (nodes > 1 and _has_rendezvous(trials.torchrun_sees(launch, arguments))):
         return None
-    if _RESTARTS in os.environ:
+    if _RESTARTS in os.environ:  # a wrapper may empty the environment
         arguments.insert(1, f"--max-restarts={os.environ[_RESTARTS]}")
     if nodes > 1:
         bootstrap = os.path.join(hooked_root.package_in(work_folder()), "_bootstrap.py")
-        arguments[:0] = [bootstrap, "returnn_dist_compat", "sisyphus.nodes", json.dumps(_Node(info, ranks, was_mpirun))]
-    return [*before, python, *arguments]
+        arguments[:1] = [bootstrap, "returnn_dist_compat", "sisyphus.nodes", json.dumps([worker, ranks, was_mpirun])]
+    return [*launch, *arguments]
 
 
-def main(from_worker: str, _: str, *given: str) -> None:
-    """In the training's Python, and so behind any wrapper, whose own PET_* variables still win."""
+def _needs_torchrun(job: Job, mpirun: list[str], arguments: list[str], worker: RankInfo | None) -> bool:
+    """Only where mpirun is certain not to do what was asked, and torchrun can."""
+    obstacle = "each node's worker would start an mpirun of its own" if worker else trials.obstacle_to_mpirun(mpirun)
+    reason = obstacle or (_RESTARTS in os.environ and "mpirun cannot restart the ranks")
+    if not reason:
+        return False
+    config = getattr(job, "returnn_config", None)
+    options = {**getattr(config, "config", {}), **getattr(config, "post_config", {})}.get("torch_distributed")
+    if options is None or not obstacle:  # the config's code may set the options, or need MPI's variables
+        backend = trials.backend_under_torchrun(mpirun[-1], arguments)
+    else:
+        backend = str(options.get("backend"))
+    if backend is None or "mpi" in backend.lower():
+        return False
+    if _nodes(job) > 1 and not worker:
+        warn(f"{reason}. mpirun stays, because {_ONE_WORKER}")
+        return False
+    say(f"starts the ranks with torchrun, because {reason}")
+    return True
+
+
+def main(from_worker: str, *arguments: str) -> None:
+    """In place of torchrun, in the training's Python, and so behind any wrapper, whose own variables still win."""
     from ..cluster import rendezvous
 
-    arguments, node = list(given), _Node(*json.loads(from_worker))
-    if node.was_mpirun or not _has_torchrun_rendezvous(os.environ):
-        if node.info is None:
-            sys.exit(f"{PREFIX}error: {tagged('one-worker', NEEDS_SLURM)}")
-        info = RankInfo(*node.info)
-        info = info._replace(rendezvous=Rendezvous(*info.rendezvous))
-        master = rendezvous.meet(info, timeout=_TIMEOUT)
+    worker, ranks, was_mpirun = json.loads(from_worker)
+    sys.argv[1:] = arguments
+    if was_mpirun or not _has_rendezvous([*arguments, *os.environ]):
+        if worker is None:
+            advice = 'Use distributed_launch_cmd="mpirun", which keeps the hash, or start the other nodes yourself.'
+            sys.exit(f"{PREFIX}error: " + tagged("one-worker", f"{_ONE_WORKER} {advice}"))
+        info = RankInfo(*worker)
+        master = rendezvous.meet(info._replace(rendezvous=Rendezvous(*info.rendezvous)), timeout=_TIMEOUT)
         host = f"[{master.address}]" if ":" in master.address else master.address
-        whole, share = (f"--nproc-per-node={count}" for count in (node.ranks, node.ranks // info.size))
-        arguments = [
+        whole, share = f"--nproc-per-node={ranks}", f"--nproc-per-node={ranks // info.size}"
+        sys.argv[1:] = [
             # Unlike the static backend, this one restarts all nodes when the ranks of one have failed.
             *("--rdzv-backend=c10d", f"--rdzv-endpoint={host}:{master.port}", f"--local-addr={master.own_address}"),
             f"--rdzv-conf=is_host=0,join_timeout={_TIMEOUT}",  # the store is running already
             *(share if word == whole else word for word in arguments),
         ]
-    sys.argv[1:] = arguments
     runpy.run_module("torch.distributed.run", run_name="__main__", alter_sys=True)
-
-
-def _python_of(job: Job) -> str:
-    return path_of(getattr(job, "returnn_python_exe", None))
 
 
 def _nodes(job: Job) -> int:
     return getattr(job, "multi_node_slots", None) or 1
 
 
-def _has_torchrun_rendezvous(texts: Iterable[str]) -> bool:
-    return any(_TORCHRUN_RENDEZVOUS.search(str(text)) for text in texts)
-
-
-def _wrapper_text(job: Job) -> str:
-    """The job's Python without its comments, if that is a script."""
-    text = read_text(Path(_python_of(job)))
-    return re.sub(r"(?m)^\s*#.*", "", text) if text.startswith("#!") else ""
+def _has_rendezvous(words: Iterable[str]) -> bool:
+    """Among torchrun's options, and the names of its variables."""
+    names = {word.partition("=")[0].lower().replace("-", "_") for word in words}
+    return any(prefix + option in names for prefix in ("__", "pet_") for option in _RENDEZVOUS_OPTIONS)

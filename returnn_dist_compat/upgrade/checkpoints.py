@@ -36,11 +36,13 @@ def _load(torch_load: Function, *args: Any, **kwargs: Any) -> object:
     """The caller tells which fix a call belongs to."""
     from . import safe_loading
 
-    caller = str(sys._getframe(2).f_globals.get("__name__"))
-    if caller.startswith("returnn.") and record.is_on("checkpoints"):
-        return safe_loading.load(torch_load, _optimizer_options.get(), *args, **kwargs)
-    if caller == "__main__" and record.is_tool and record.is_on("tool_checkpoints"):
+    caller, options = str(sys._getframe(2).f_globals.get("__name__")), _optimizer_options.get()
+    fix = "checkpoints" if caller.startswith("returnn.") else "recipe_loads"
+    if caller == "__main__" and record.is_tool:
         configs = sys.modules.get("returnn.config")
         config = configs and configs.get_global_config(raise_exception=False)
-        return safe_loading.load(torch_load, config and config.typed_value("optimizer"), *args, **kwargs)
-    return torch_load(*args, **kwargs)
+        fix, options = "tool_checkpoints", config and config.typed_value("optimizer")
+    if not record.is_on(fix) or kwargs.get("weights_only") is not None:
+        return torch_load(*args, **kwargs)
+    # A recipe may catch torch's own errors for a damaged file.
+    return safe_loading.load(torch_load, options, *args, names_damage=fix != "recipe_loads", **kwargs)

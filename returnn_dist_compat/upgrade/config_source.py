@@ -13,15 +13,9 @@ import traceback
 from typing import Iterable, Iterator, NamedTuple
 
 from ..hooking.report import tagged
+from .numpy_reprs import PLAIN_NP
 
 _NUMPY = '__import__("numpy")'
-_PYTHON_TYPES = {
-    r"float\d+|longdouble": "float",
-    r"u?int\d+|u?longlong": "int",
-    r"complex\d+|clongdouble": "complex",
-    "str_": "str",
-    "bytes_": "bytes",
-}
 _NUMPY_ONLY = ("datetime64", "timedelta64", "void")
 _CONSTANTS = {"nan": 'float("nan")', "inf": 'float("inf")', "nanj": 'complex("nanj")', "infj": 'complex("infj")'}
 _DTYPES = re.compile(r"(float|u?int|complex)\d+|c?longdouble")
@@ -106,7 +100,7 @@ def _edits_of_repr(node: ast.AST, own: set[str]) -> Iterator[_Edit]:
     if not is_literal or not all(name.id in _CONSTANTS or _DTYPES.fullmatch(name.id) for name in names):
         return
     scalar, function = _attribute_of_np(node.func), getattr(node.func, "id", None)
-    python_type = next((kind for pattern, kind in _PYTHON_TYPES.items() if re.fullmatch(pattern, scalar)), None)
+    python_type = getattr(vars(PLAIN_NP).get(scalar), "__name__", None)
     is_shortened = any(isinstance(part, ast.Constant) and part.value is ... for part in inside)
     if python_type or scalar in _NUMPY_ONLY:
         yield _Edit(node.func, "np", python_type or f"{_NUMPY}.{scalar}")

@@ -5,8 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ..hooking.patching import Function, Patches, version_of
-
-_SCALARS = "float16 float32 float64 longdouble int8 int16 int32 int64 uint8 uint16 uint32 uint64 str_ True_ False_"
+from .numpy_reprs import PLAIN_NP, with_numpy_1_repr
 
 
 def patch_load(module: Any, patches: Patches) -> None:
@@ -17,7 +16,7 @@ def patch_load(module: Any, patches: Patches) -> None:
 def patch_save(module: Any, patches: Patches) -> None:
     """Older i6_core and users' scripts `eval` the file without `np`."""
     if version_of("numpy") >= (2,) and hasattr(module.LearningRateControl, "save"):
-        patches.wrap(module.LearningRateControl, "save", _as_numpy_1)
+        patches.wrap(module.LearningRateControl, "save", with_numpy_1_repr)
 
 
 def _load(original: Function, control: Any, *args: Any, **kwargs: Any) -> None:
@@ -27,7 +26,7 @@ def _load(original: Function, control: Any, *args: Any, **kwargs: Any) -> None:
     except (NameError, ValueError):
         import numpy
 
-        scalars = {name: getattr(numpy, name) for name in _SCALARS.split() if hasattr(numpy, name)}
+        scalars = {name: getattr(numpy, name) for name in vars(PLAIN_NP) if hasattr(numpy, name)}
         names = {**scalars, "np": SimpleNamespace(**scalars), "array": numpy.array}
         names.update(EpochData=control.EpochData, nan=float("nan"), inf=float("inf"), float=_float)
         with open(control.filename, encoding="utf-8") as file:
@@ -37,10 +36,3 @@ def _load(original: Function, control: Any, *args: Any, **kwargs: Any) -> None:
 def _float(value: object) -> float:
     """Under numpy 2, RETURNN writes a value that is not finite as float('np.float64(nan)')."""
     return float(re.sub(r"np\.\w+\((.*)\)", r"\1", str(value)))
-
-
-def _as_numpy_1(original: Function, *args: Any, **kwargs: Any) -> None:
-    import numpy
-
-    with numpy.printoptions(legacy="1.25"):
-        original(*args, **kwargs)

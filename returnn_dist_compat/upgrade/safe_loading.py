@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import importlib.util
 import inspect
 import os
 import pickle
@@ -17,10 +18,10 @@ import re
 import zipfile
 from typing import IO, Any, Iterator
 
-from ..hooking.patching import Function, intercepting
+from ..hooking.patching import Function, failing_open, intercepting
 from ..hooking.report import tagged
 
-_PLAIN_TYPES = "?bhilqBHILQefdgFDGSU"  # truth values, numbers and text; never "O", which holds any object
+_PLAIN_TYPES = "?bhilqBHILQefdgFDGSUMm"  # truth values, numbers, text and times; never "O", which holds any object
 _ALLOWED = "_get_user_allowed_globals"
 
 
@@ -32,24 +33,26 @@ class Damaged(pickle.UnpicklingError, RuntimeError):
     """The file is cut off or overwritten. torch raises either of the base classes for that."""
 
 
-def load(torch_load: Function, optimizer_options: object, *args: Any, **kwargs: Any) -> Any:
+def load(torch_load: Function, optimizer_options: object, *args: Any, names_damage: bool = True, **kwargs: Any) -> Any:
     """Call `torch_load`, with more allowed objects for this call and thread alone."""
     import torch
 
-    ours = {**_numpy_values(), **_named_by(optimizer_options)}
-    file = args[0] if args else kwargs.get("f")
+    ours: dict[str, object] = {}
+    with failing_open("cannot tell which objects a checkpoint may hold"):
+        if importlib.util.find_spec("numpy"):
+            ours = {**_numpy_values(), **_named_by(optimizer_options)}
     try:
         with intercepting(torch._weights_only_unpickler, _ALLOWED, lambda users: {**ours, **users()}):
             return torch_load(*args, **kwargs)
     except Exception as error:
-        explained = _explain(file, error)
+        explained = _explain(args[0] if args else kwargs.get("f"), error, names_damage)
         if explained is None:
             raise
     raise explained  # out here, so that no traceback shows torch's advice to switch `weights_only` off
 
 
-def _explain(file: object, error: Exception) -> Exception | None:
-    damage = _damage(file) if isinstance(file, (str, os.PathLike)) else None
+def _explain(file: object, error: Exception, names_damage: bool) -> Exception | None:
+    damage = _damage(file) if names_damage and isinstance(file, (str, os.PathLike)) else None
     if damage:
         advice = "Restore it, or move this epoch's files aside, so that RETURNN goes on from the epoch before."
         return Damaged(tagged("damaged-file", f"Cannot load {file}: the file is damaged ({damage}). {advice}"))
@@ -58,7 +61,7 @@ def _explain(file: object, error: Exception) -> Exception | None:
         return None
     text = (
         f"Cannot load {file}: it needs {needed[needed.lastindex or 0]}, which is neither a plain numpy value nor "
-        "named by the `optimizer` options of this config. If you trust the file, allow the object with "
+        "named by the `optimizer` options of a config. If you trust the file, allow the object with "
         "torch.serialization.add_safe_globals([...]), or keep the config and its hash by setting "
         "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1 for the job."
     )

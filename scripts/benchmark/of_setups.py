@@ -65,5 +65,20 @@ def jobs(folder):
         made, start = count, time.monotonic()
         output = passed(run(python("-m", "returnn_dist_compat", "jobs"), cwd=folder, timeout=900)).output
         seconds[count] = time.monotonic() - start
-        assert output.startswith(f"{count // 100} RETURNN jobs failed")
+        assert output.startswith(f"{count // 100} jobs failed")
     print(f"jobs: {seconds[10_000]:.1f} s for 10,000, and {seconds[100_000] / seconds[10_000]:.1f}x that for 100,000")
+
+
+def explain(folder):
+    """Against release 0.2.0, on 400 MB of a training's steps."""
+    step = "[default{0}]:ep 1 train, step {1}, ctc_4 0.{1}, ce 0.134, num_seqs 24, max_size:time 2310, 0.3 sec/step\n"
+    (folder / "log").write_text("".join(step.format(number % 4, number) for number in range(40_000)) * 100 + CURED)
+
+    def megabytes_per_second(root):
+        start = time.monotonic()
+        passed(run(new_python("-m", "returnn_dist_compat", "explain", folder / "log"), cwd=root))
+        return (folder / "log").stat().st_size / 1e6 / (time.monotonic() - start)
+
+    roots = (ROOT, earlier_release(SECOND, folder / "0.2.0"))
+    sides = {root: functools.partial(megabytes_per_second, root) for root in roots}
+    compare("explain's speed", *take_turns(sides, 5), "MB/s")

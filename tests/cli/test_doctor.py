@@ -67,7 +67,7 @@ def linked(tmp_path):
 def test_one_screen_says_what_stock_does_and_what_we_do():
     output = passed(run(python(*DOCTOR, CONFIGS / "nccl.config"), returnn=NEW)).output
     text = " ".join(output.split())
-    assert len(output.splitlines()) <= 24 and text.endswith("The job would start.")
+    assert len(output.splitlines()) <= 24 and "The job would start. Not tried: reading the data," in text
     for part in (
         "GPUs: 0; backends: gloo",
         f"RETURNN {NEW}",
@@ -196,7 +196,7 @@ def test_a_mini_returnn_config_that_trains_would_start(tmp_path):
 
 def test_a_check_that_crashes_is_one_finding(monkeypatch):
     monkeypatch.setattr(checks.network, "gloo_binding", lambda _: 1 / 0)
-    findings = checks.run_all(target.Target(python="/no/python"))
+    findings, _ = checks.run_all(target.Target(python="/no/python"))
     assert [(it.check, it.status) for it in findings] == [("python", "fail"), ("hook", "warn"), ("address", "fail")]
     assert "cannot be started" in findings[0].text and "ZeroDivisionError" in findings[2].text
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import COMBINED, failed, passed, python, run, simulated, torch_version
+from support import COMBINED, failed, free_port, passed, python, run, simulated, torch_version
 from support.simulated import check_as, clients, in_threads
 
 from returnn_dist_compat.cluster import exchange, network, preflight, probes
@@ -143,7 +143,7 @@ def test_a_system_without_an_interface_list_changes_nothing(monkeypatch):
 
 def test_each_probe_gets_its_own_answer():
     with network.listen("127.0.0.1") as listener:
-        targets = [("127.0.0.1", network.free_local_port()), listener.getsockname(), ("localhost", 1)]
+        targets = [("127.0.0.1", free_port()), listener.getsockname(), ("localhost", 1)]
         assert probes.why_unreachable(targets, 60) == ["Connection refused", None, "Name or service not known"]
 
 

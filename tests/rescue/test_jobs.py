@@ -7,20 +7,41 @@ import pty
 import shlex
 import subprocess
 import tarfile
+import time
+from types import SimpleNamespace
 
 import pytest
-from support import environment, new_python, passed, run
-from support.job_folders import CURED, SINGLE, failure, submissions
+from support import NO_CPU_BACKEND, environment, new_python, passed, run
+from support.job_folders import (
+    CURED,
+    IN_THE_WORKER,
+    LOAD,
+    NUMPY_VALUE,
+    RATE_REFUSED,
+    REFUSED,
+    SINGLE,
+    START,
+    failure,
+    saved_job,
+    submissions,
+    traceback,
+)
 
 from returnn_dist_compat.cli import main
 
 COMMAND = new_python("-m", "returnn_dist_compat", "jobs")
-NAME_ERROR = "NameError: name 'np' is not defined\n"
-IN_THE_CONFIG = f'  File "/returnn/util/basic.py", line 1\n  File "/job/output/returnn.config", line 9\n{NAME_ERROR}'
-IN_THE_RATES = f'  File "/returnn/learning_rate_control.py", line 1\n  File "<string>", line 2\n{NAME_ERROR}'
-IN_THE_PLOT = f'  File "/i6_core/returnn/training.py", line 1\n  File "<string>", line 2\n{NAME_ERROR}'
-BY_MPIRUN = "ValueError: RANK expected, but not set\nCmd: ['mpirun', '-np', '2']\n"
+NO_NP = "NameError: name 'np' is not defined"
+IN_THE_CONFIG = traceback(
+    f"    np.float64(0.1)\n{NO_NP}", "/r/returnn/util/basic.py custom_exec", "/job/output/returnn.config <module>"
+)
+IN_THE_RATES = traceback(NO_NP, "/r/returnn/learning_rate_control.py load", "<string> <module>")
+IN_THE_PLOT = traceback(NO_NP, "/s/sisyphus/task.py run", "/i6_core/returnn/training.py plot", "<string> <module>")
+NO_RANK = traceback("ValueError: environment variable RANK expected, but not set")
+IN_A_RECIPE = START + traceback(REFUSED + NUMPY_VALUE, *IN_THE_WORKER, LOAD)
+GPU_FAULT = START + traceback("RuntimeError: CUDA error: unknown error")
+TIME_LIMIT = START + "slurmstepd: error: *** JOB 7 ON cn-07 CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***\n"
 OURS = "returnn_dist_compat: rank 0 asked for\n"
+BANNER = "returnn_dist_compat: is on in this worker [returnn_dist_compat:worker 0.3.0 hooked]\n"
 
 
 def listed(capsys):
@@ -35,20 +56,24 @@ def listed(capsys):
         ({"hooked": True}, "waiting or running; hooked", "nothing"),
         ({"config": None}, "waiting or running; not hooked", "import returnn_dist_compat"),
         ({"files": failure(CURED + "\udcff")}, "we cure: no backend for the CPU; not hooked", "Do not clear the job"),
-        ({"files": failure("Weights only load failed")}, "we cure: torch.load refuses", "resume work/i6_core/"),
-        ({"files": failure(BY_MPIRUN)}, "we cure: not started by torchrun", "resume"),
-        ({"files": failure("RANK expected, but not set")}, "started as a single process", "horovod_num_processes"),
+        ({"files": failure(RATE_REFUSED)}, "we cure: torch.load refuses", "resume work/i6_core/"),
+        ({"files": failure(RATE_REFUSED.replace("numpy.core", "mine"))}, "another error: a checkpoint", "TORCH_FORCE"),
+        ({"files": failure(NO_RANK + "Cmd: ['mpirun', '-np', '2']")}, "we cure: not started by torchrun", "resume"),
+        ({"files": failure(NO_RANK)}, "lacks torchrun's variables", "horovod_num_processes"),
         ({"files": failure(CURED + "Start Job: Job<...>\nout of memory")}, "another error", "read work/"),
-        ({"files": failure(CURED + OURS), "hooked": True}, "another error; hooked", "log.run.1"),
+        ({"files": failure(CURED + OURS), "hooked": "format 2"}, "another error: no backend", "has not helped"),
+        ({"files": failure(BANNER + CURED), "hooked": True}, "another error: no backend", "has not helped"),
+        ({"files": failure(CURED), "hooked": True}, "we cure: no backend for the CPU; hooked", "resume"),
         ({"files": {"error.run.1": "", "job.save": "cut off"}}, "another error; not hooked", "has left no log"),
-        ({"files": failure("no attribute 'x'\nhas no attribute 'num_iterations'")}, "we cure: torch 2.1", "resume"),
-        ({"files": failure("No backend type associated with device type cuda")}, "we cure: mpi", "resume"),
-        ({"files": failure("terminate called without an active exception")}, "we cure: Python ended", "resume"),
+        ({"files": failure(traceback("E: has no attribute 'num_iterations'"))}, "we cure: torch 2.1", "resume"),
+        ({"files": failure("terminate called without an active exception")}, "another error: a process", "complete"),
         ({"files": failure(IN_THE_CONFIG)}, "we cure: numpy values in the config", "resume"),
         ({"files": failure(IN_THE_RATES)}, "we cure: numpy values in the learning-rate file", "resume"),
-        ({"files": failure(IN_THE_PLOT, "plot.1")}, "another error: a script of i6_core", "log.plot.1. The file was"),
+        ({"files": failure(IN_THE_PLOT, "plot.1")}, "another error: a script of i6_core", "log.plot.1. Update"),
         ({"files": failure(OURS + IN_THE_CONFIG), "hooked": "format 1"}, "we cure: numpy values in the", "resume"),
-        ({"files": failure(OURS + IN_THE_RATES), "hooked": "format 1"}, "another error; hooked", "has not helped"),
+        ({"files": failure(OURS + IN_THE_RATES), "hooked": "format 1"}, "another error: numpy", "has not helped"),
+        ({"files": failure(OURS + IN_A_RECIPE), "hooked": "format 2"}, "we cure: torch.load refuses numpy", "resume"),
+        ({"files": failure(GPU_FAULT)}, "a passing fault: the GPU has failed, on cn-07", "--transient"),
     ],
 )
 def test_the_state_and_the_next_step(make, capsys, job, state, step):
@@ -61,20 +86,56 @@ def test_the_state_and_the_next_step(make, capsys, job, state, step):
 
 def test_every_failed_returnn_job_is_listed_by_cause_with_a_count_first(make, capsys):
     for name in ("ReturnnForwardJobV2.a", "AverageTorchCheckpointsJob.b"):
-        make(name, None, files=failure("UnpicklingError: Weights only load failed"))
+        make(name, None, files=failure(RATE_REFUSED))
     make("ReturnnTrainingJob.c", SINGLE, files=failure("MemoryError"))
     make("ReturnnTrainingJob.d", SINGLE)
     make("ReturnnTrainingJob.e", files={"finished": ""})
-    make("Other.f", None, files={**failure(CURED), "job.save": "x"}).rename("work/Other.f")
+    make("Other.f", None, files={**failure("KeyError: 1"), "job.save": "x"}).rename("work/Other.f")
     main(["jobs"])
     heads = [line for line in capsys.readouterr().out.splitlines() if line and not line.startswith((" ", "work/"))]
     assert heads == [
-        "3 RETURNN jobs failed or stuck; `returnn-dist-compat resume` can restart 2.",
+        "3 jobs failed or stuck; `returnn-dist-compat resume` can restart 2.",
         "2 jobs: torch.load refuses the checkpoint",
         "1 job: another error",
         "Other distributed trainings:",
         "1 distributed training in work",
     ]
+
+
+@pytest.mark.parametrize(
+    "attributes, log, step",
+    [
+        ({"returnn_root": None}, IN_A_RECIPE, "only if you import returnn_dist_compat in settings.py"),
+        ({"returnn_root": None}, RATE_REFUSED, "Install the package for the Python that runs it"),
+        ({"returnn_root": None}, traceback("RuntimeError: " + NO_CPU_BACKEND, "/a.py f"), "RETURNN_DIST_COMPAT=all"),
+        ({"returnn_dist_compat": False}, CURED, "switched off for this job"),
+        ({"_sis_environment": SimpleNamespace(set_vars={"RETURNN_DIST_COMPAT": "off"})}, CURED, "switched off for"),
+        (
+            {"_sis_environment": SimpleNamespace(set_vars={"RETURNN_DIST_COMPAT_SKIP": "backend"})},
+            CURED,
+            "switched off",
+        ),
+    ],
+)
+def test_a_job_that_the_import_will_not_reach_is_not_called_curable(make, capsys, tmp_path, attributes, log, step):
+    job = make("returnn", None, files=failure(log))
+    (job / "job.save").write_bytes(saved_job(tmp_path, job, False, **attributes))
+    (entry,) = listed(capsys)
+    assert not entry["curable"] and step in entry["next"]
+
+
+@pytest.mark.parametrize("line, is_reached", [("import returnn_dist_compat", True), ("# returnn_dist_compat", False)])
+def test_the_import_in_settings_reaches_a_job_without_a_root(make, capsys, tmp_path, line, is_reached):
+    job = make("Own.a", None, files=failure(IN_A_RECIPE))
+    (job / "job.save").write_bytes(saved_job(tmp_path, job, False, returnn_root=None))
+    (tmp_path / "settings.py").write_text(line)
+    assert [entry["curable"] for entry in listed(capsys)] == [is_reached]
+
+
+def test_a_training_that_needs_more_than_three_time_limits_is_marked_as_transient(make, capsys):
+    make(files={"log.run.1": TIME_LIMIT, "usage.run.1": "{}", "submit_log.run": submissions(1) * 4})
+    (job,) = listed(capsys)
+    assert (job["state"], job["transient"], job["curable"], job["node"]) == ("retry_error", True, False, "cn-07")
 
 
 STOPPED = {"log.run.1": CURED, "usage.run.1": "{}"}
@@ -108,6 +169,13 @@ def test_a_job_that_was_submitted_again_is_not_stuck(make, capsys):
     job = make(config=SINGLE, files={**STOPPED, "submit_log.run": submissions(1, 1, 1, 1)})
     os.utime(job / "submit_log.run")
     assert listed(capsys) == []
+
+
+def test_a_copy_whose_files_differ_by_seconds_still_shows_a_stuck_job(make, capsys):
+    usage = repr({"current_time": time.ctime(time.time() - 86400), "host": "cn-07"})
+    job = make(config=SINGLE, files={**STOPPED, "usage.run.1": usage, "submit_log.run": submissions(1) * 4}, age=9)
+    os.utime(job / "submit_log.run")
+    assert [job["state"] for job in listed(capsys)] == ["retry_error"]
 
 
 def test_of_several_nodes_the_log_with_the_cause_is_named(make, capsys):
@@ -159,7 +227,7 @@ def test_no_huge_or_corrupt_file_stops_it_under_a_cap_on_memory(make, tmp_path):
     (odd / "log.run.1.0").symlink_to("gone")
     make("ReturnnTrainingJob.c", files={"finished.tar.gz": "no archive"}).joinpath("job.save").unlink()
     output = passed(run(["sh", "-c", 'ulimit -v 300000 && exec "$@"', "sh", *COMMAND], cwd=tmp_path)).output
-    assert "we cure: no backend" in output and "has left no log" in output and "3 distributed trainings" in output
+    assert "1 job: no backend" in output and "has left no log" in output and "3 distributed trainings" in output
 
 
 def test_it_shows_its_progress_on_a_terminal_alone(make, tmp_path):

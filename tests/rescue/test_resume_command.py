@@ -5,11 +5,12 @@ import os
 from pathlib import Path
 
 import pytest
-from support.job_folders import CURED, SINGLE, failure, submissions
+from support.job_folders import CURED, RATE_REFUSED, SINGLE, START, failure, submissions, traceback
 
 from returnn_dist_compat.cli import main
 
 CHECKPOINT = {"output/models/epoch.001.pt": "weights", "usage.run.1": "{}", "finished.create_files.1": ""}
+ENDED = CURED + "Max resources: Run time: 0:00:05\n"  # a worker's last words
 
 
 def contents(folder):
@@ -28,7 +29,7 @@ def history(job):
     "files",
     [
         {**failure(CURED), "submit_log.run": submissions(1)},
-        {"log.run.1": CURED, "submit_log.run": submissions(1) * 5},
+        {"log.run.1": ENDED, "submit_log.run": submissions(1) * 5},
         {"error.run.1": "", "log.run.1.0": "Connection reset by peer", "log.run.1.1": CURED},
     ],
     ids=["failed", "retried five times", "on two nodes"],
@@ -41,7 +42,7 @@ def test_the_task_looks_as_if_it_had_never_run_and_nothing_is_lost(make, capsys,
 
     assert main(["resume"]) == 0 and in_sisyphuss_sight(job) == []
     said, after = capsys.readouterr().out, contents(job)
-    assert "1 job runnable again" in said and "Next: add `import returnn_dist_compat`" in said
+    assert "1 job runnable again" in said and "Next: import returnn_dist_compat in settings.py" in said
     assert before.items() <= {name.replace("before_resume.1.", ""): text for name, text in after.items()}.items()
     assert main(["resume"]) == 0 and contents(job) == after and "0 jobs runnable" in capsys.readouterr().out
     assert not os.path.exists("unpickled")
@@ -77,10 +78,74 @@ def test_the_other_tasks_of_an_array_keep_their_history(make):
 def test_a_second_failure_gets_a_second_round(make):
     job = make(files=failure(CURED))
     main(["resume"])
-    for name, text in failure("Weights only load failed").items():
+    for name, text in failure(RATE_REFUSED).items():
         (job / name).write_text(text)
     main(["resume"])
-    assert [(job / f"before_resume.{n}.log.run.1").read_text() for n in (1, 2)] == [CURED, "Weights only load failed"]
+    assert [(job / f"before_resume.{n}.log.run.1").read_text() for n in (1, 2)] == [CURED, RATE_REFUSED]
+
+
+def test_a_job_that_fails_the_same_way_after_a_resume_is_never_called_curable_again(make, capsys):
+    job = make(files=failure(CURED))
+    main(["resume"])
+    for name, text in failure(CURED).items():
+        (job / name).write_text(text)
+    before = contents(job)
+    assert main(["resume"]) == 0 and contents(job) == before and "failed so again" in capsys.readouterr().out
+
+
+def test_a_task_that_may_be_alive_is_left_alone_however_old_its_sign_of_life(make, capsys):
+    usage = repr({"host": "another", "pid": 1})
+    job = make(files={"log.run.1": CURED, "usage.run.1": usage, "submit_log.run": submissions(1) * 5}, age=500)
+    before = contents(job)
+    assert main(["resume"]) == 0 and contents(job) == before and "may still run" in capsys.readouterr().out
+
+
+def test_a_task_that_cannot_resume_starts_clean_and_nothing_is_deleted(make):
+    job = make("ReturnnSearchJobV2.a", SINGLE, files={**failure(RATE_REFUSED), "finished.create_files.1": ""})
+    (job / "work").mkdir()
+    (job / "work/report").write_text("half")
+    before = set(contents(job).values())
+    assert main(["resume"]) == 0 and before <= set(contents(job).values())
+    assert os.listdir(job / "work") == os.listdir(job / "output") == [] and not list(job.glob("finished*"))
+
+
+def test_a_clean_start_that_would_repeat_hours_of_work_is_left_to_the_user(make, capsys):
+    job = make("Own.a", SINGLE, files={**failure(RATE_REFUSED), "usage.run.1": "{'used_time': 30.0}"})
+    before = contents(job)
+    assert main(["resume"]) == 0 and contents(job) == before and "repeat much work" in capsys.readouterr().out
+
+
+def test_an_array_of_300_tasks_is_resumed(make):
+    numbers = range(1, 301)
+    files = {name: text for number in numbers for name, text in failure(CURED, f"run.{number}").items()}
+    job = make(files={**files, "submit_log.run": submissions(1, numbers=numbers)})
+    assert main(["resume"]) == 0 and in_sisyphuss_sight(job) == []
+
+
+def test_a_link_into_another_setup_is_followed_only_when_it_is_named(make, capsys, tmp_path):
+    job = make(files=failure(CURED))
+    job.rename(tmp_path / "theirs")
+    job.symlink_to(tmp_path / "theirs")
+    assert main(["resume"]) == 0 and (job / "error.run.1").exists()
+    assert f"a link to {tmp_path}/theirs" in capsys.readouterr().out
+    assert main(["resume", str(job)]) == 0 and not (job / "error.run.1").exists()
+    assert f"a link to {tmp_path}/theirs" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "name, error, is_freed",
+    [
+        ("ReturnnTrainingJob.a", traceback("RuntimeError: CUDA error: unknown error"), True),
+        ("ReturnnTrainingJob.a", traceback("OSError: [Errno 28] No space left on device"), True),
+        ("ReturnnTrainingJob.a", "srun: error: Node failure on cn-07", True),
+        ("ReturnnTrainingJob.a", traceback("torch.OutOfMemoryError: CUDA out of memory"), False),
+        ("TorchOnnxExportJob.a", traceback("RuntimeError: CUDA error: unknown error"), False),
+    ],
+)
+def test_only_the_flag_frees_a_resumable_task_after_a_passing_fault(make, name, error, is_freed):
+    job = make(name, files=failure(START + error))
+    assert main(["resume"]) == 0 and (job / "error.run.1").exists()
+    assert main(["resume", "--transient"]) == 0 and (job / "error.run.1").exists() != is_freed
 
 
 def test_it_touches_no_other_job(make, tmp_path, capsys):
@@ -105,7 +170,7 @@ def test_paths_choose_the_jobs_and_a_wrong_one_changes_nothing(make, capsys):
 @pytest.mark.parametrize("marker", [{"error.run.1": ""}, {}], ids=["failed", "retry_error"])
 @pytest.mark.parametrize("renames", range(4))
 def test_it_may_be_interrupted_at_any_step(make, monkeypatch, marker, renames):
-    files = {**CHECKPOINT, **marker, "log.run.1": CURED, "submit_log.run": submissions(1, 2, 4, 8)}
+    files = {**CHECKPOINT, **marker, "log.run.1": ENDED, "submit_log.run": submissions(1, 2, 4, 8)}
     job, left = make(files=files), [renames]
 
     def interrupting(real):

@@ -10,8 +10,25 @@ from returnn_dist_compat import __version__
 
 from . import NO_CPU_BACKEND
 
-CURED = f"Start Job: Job<...>\nRuntimeError: {NO_CPU_BACKEND}\n"
 SINGLE = "backend = 'torch'\n"
+IN_RETURNN = ["/r/rnn.py <module>", "/r/returnn/__main__.py main", "/r/returnn/torch/engine.py train_epoch"]
+IN_THE_WORKER = ["/s/sisyphus/task.py run", "/setup/recipe/own.py run"]
+LOAD = "/site-packages/torch/serialization.py load"
+NUMPY_VALUE = "WeightsUnpickler error: Unsupported global: GLOBAL numpy.core.multiarray.scalar was not allowed"
+REFUSED = "_pickle.UnpicklingError: Weights only load failed. This file can still be loaded\n\t"
+
+
+def traceback(error, *frames, prefix=""):
+    """Each frame is "FILE FUNCTION"."""
+    lines = ['  File "{}", line 7, in {}\n    call()'.format(*frame.split()) for frame in frames or IN_RETURNN]
+    text = "\n".join(["Traceback (most recent call last):", *lines, error])
+    return "".join(f"{prefix}{line}\n" for line in text.splitlines())
+
+
+START = "[2026-01-01] INFO: Start Job: Job<...> Task: run\nUname: uname_result(system='Linux', node='cn-07')\n"
+START += "[2026-01-01] INFO: Starting subtask for arg id: 0 args: []\n"
+CURED = START + traceback(f"RuntimeError: {NO_CPU_BACKEND}")
+RATE_REFUSED = START + traceback(REFUSED + NUMPY_VALUE, *IN_RETURNN, LOAD)
 
 
 class Trap:

@@ -9,7 +9,6 @@ import json
 import os
 import platform
 import sys
-import tempfile
 
 from ...cluster import launchers
 from ..wording import hanging
@@ -19,18 +18,20 @@ from .target import target_of
 
 
 def run(path: str | None, as_json: bool) -> int:
-    with tempfile.TemporaryDirectory() as scratch:
-        findings = checks.run_all(target_of(path, scratch))
+    with target_of(path) as target:
+        findings, not_tried = checks.run_all(target)
     failed = [finding for finding in findings if finding.status == "fail"]
     rank = _own_rank()
     if rank:
         for finding in failed:
             print(f"rank {rank} on {platform.node()}: {finding.text} {finding.fix}", file=sys.stderr)
     elif as_json:
-        print(json.dumps({"ok": not failed, "findings": [finding._asdict() for finding in findings]}, indent=2))
+        listed = [finding._asdict() for finding in findings]
+        print(json.dumps({"ok": not failed, "findings": listed, "not_tried": not_tried}, indent=2))
     else:
         _print(findings)
-        print("The job" if path else "A job", "would not start." if failed else "would start.")
+        verdict = "would not start." if failed else f"would start. Not tried: {', '.join(not_tried)}."
+        print(hanging("", f"{'The' if path else 'A'} job {verdict}"))
     return int(bool(failed))
 
 

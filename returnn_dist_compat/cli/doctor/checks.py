@@ -13,10 +13,12 @@ from ...backend.mapping import InvalidSetting, check_engine
 from ...cluster import launchers, network
 from ...hooking import settings
 from ...rescue.logs import read_log
-from ..wording import IMPORT, WAYS_IN, cure
+from ...rescue.verdicts import IMPORT, WAYS_IN
 from . import processes
 from .processes import Report
 from .target import Target
+
+_AS_IT_SAYS = "Mend what the message names."
 
 
 class Finding(NamedTuple):
@@ -55,7 +57,8 @@ class Evidence:
         return self.hooked.options is not None or not (self.hooked.is_loaded or self.target.checkpoints)
 
 
-def run_all(target: Target) -> list[Finding]:
+def run_all(target: Target) -> tuple[list[Finding], list[str]]:
+    """The findings, and what was not tried."""
     evidence, findings = Evidence(target), []
     checks: dict[str, Callable[[Evidence], Iterator[Finding]]] = {
         "python": _software,
@@ -75,7 +78,15 @@ def run_all(target: Target) -> list[Finding]:
             text = f"this check has crashed: {type(error).__name__}: {error}"
             findings.append(Finding(name, "fail", text, "The other findings still hold."))
         evidence.has_failed = any(finding.status == "fail" for finding in findings)
-    return findings
+    untried = {
+        "a config": not target.config,
+        "reading the data": True,
+        "building and running the model": True,
+        "a GPU": not evidence.hooked.gpus or evidence.hooked.device == "cpu",
+        "the job's launcher and other hosts": not launchers.one_of_several(os.environ),
+        "the files of the job's work/ that are too large to copy": not target.is_whole,
+    }
+    return findings, [what for what, applies in untried.items() if applies]
 
 
 def _software(evidence: Evidence) -> Iterator[Finding]:
@@ -84,16 +95,20 @@ def _software(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("python", "fail", _short(report.error), "The job needs a working Python 3.8 or later.")
         return
     yield Finding("python", "ok", f"{report.python} at {python}")
-    if report.torch:
+    if report.torch and not report.torch_error:
         yield Finding("torch", "ok", report.torch)
     else:
-        yield Finding("torch", "fail", _short(report.torch_error or report.error), "Install torch 2 for this Python.")
+        fix = _advice(report.torch_error) if report.torch else "Install torch 2 for this Python."
+        yield Finding("torch", "fail", _short(report.torch_error or report.error), fix)
     if report.returnn:
         yield Finding("RETURNN", "ok", report.returnn)
     elif report.returnn_error or report.torch:
         fix = "Run this in your RETURNN checkout, put that on PYTHONPATH, or `pip install returnn dm-tree h5py psutil`."
         fix = "Check the job's returnn_root." if evidence.target.job else fix
-        yield Finding("RETURNN", "fail", _short(report.returnn_error or report.error), fix)
+        text = _short(report.returnn_error or report.error)
+        is_for_another_program = settings.mode() == "all" and not (evidence.target.config or evidence.target.job)
+        fix = fix if "'returnn'" in text else _advice(report.returnn_error, fix)
+        yield Finding("RETURNN", "warn" if is_for_another_program else "fail", text, fix)
 
 
 def _hook(evidence: Evidence) -> Iterator[Finding]:
@@ -103,14 +118,17 @@ def _hook(evidence: Evidence) -> Iterator[Finding]:
     if evidence.is_switched_off:
         fix = "Unset that variable" + (", and leave `job.returnn_dist_compat` out." if target.job else ".")
         yield Finding("hook", "warn", f"is switched off by {settings.MODE}.", fix)
-    elif target.hooked_root and not os.path.isdir(target.hooked_root):
-        text = f"the job starts through {target.hooked_root}, which is gone."
-        yield Finding("hook", "fail", text, "Restart the manager, which writes it again when it submits the job.")
-    elif target.hooked_root and target.release != __version__:
-        text = f"the job starts through an older release, in {target.hooked_root}. This check has used {__version__}."
-        yield Finding("hook", "warn", text, "Restart the manager with this release before the job is submitted again.")
-    elif target.hooked_root:
-        yield Finding("hook", "ok", f"the job starts through {target.hooked_root}")
+    elif target.entry and hooked.returnn:
+        release, output = processes.release_behind_the_entry(target)
+        fix = "Restart the manager with this release. It renews the job's files before it submits the job."
+        if release == __version__:
+            yield Finding("hook", "ok", f"the job starts through {target.package}")
+        elif release:
+            yield Finding("hook", "warn", f"the job starts with an older release, {release}.", fix)
+        elif release is None:
+            yield Finding("hook", "fail", f"the job's entry fails: {output}", fix)
+        else:
+            yield Finding("hook", status, f"the job would run as on stock: {output}", fix)
     elif evidence.start_up_file:
         yield Finding("hook", "ok", f"{__version__} is on at start-up, through {evidence.start_up_file}")
     elif stock.imports_us:
@@ -171,14 +189,18 @@ def _start(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("hooked", "warn", text, "To train with NCCL, use a host with GPUs and a CUDA build of torch.")
     elif not evidence.is_switched_off:
         yield Finding("hooked", "ok", text)
+    if hooked.pickling_error:
+        fix = 'Set `torch_dataloader_opts = {"num_workers": 0}`, which in `post_config` keeps the hash.'
+        yield Finding("workers", "fail", f"a data worker cannot get the config: {_short(hooked.pickling_error)}", fix)
 
 
 def _files(evidence: Evidence) -> Iterator[Finding]:
     hooked, stock = evidence.hooked.files, evidence.stock.files
     for path, error in hooked.items():
         if error:
-            text = _short(error if path in error else f"{path}: {error}")
-            yield Finding("files", "fail", text, _advice(error, "Restore the file, or mend the config that names it."))
+            text = _short(error) if path in _short(error) else f"{path}: {_short(error)}"
+            fix = "Restore the file. A training can also go on from an earlier epoch that has both of its files."
+            yield Finding("files", "fail", text, _advice(error, fix if "FileNotFoundError" in text else _AS_IT_SAYS))
     refused = [path for path, error in hooked.items() if not error and stock.get(path)]
     fine = [path for path, error in hooked.items() if not error and not stock.get(path)]
     if refused:
@@ -215,15 +237,17 @@ def _collectives(evidence: Evidence) -> Iterator[Finding]:
             yield Finding("collective", status, _short(report.error), _advice(report.error))
         else:
             yield Finding("collective", "ok", str(report.summed))
-        is_on = evidence.start_up_file or evidence.stock.imports_us or evidence.target.hooked_root
+        is_on = evidence.start_up_file or evidence.stock.imports_us or evidence.target.entry
         if report.chose_an_interface and (evidence.is_switched_off or not is_on):  # the job would not
             yield Finding("address", "fail", "needs the hook to reach the other hosts.", WAYS_IN)
 
 
-def _advice(error: str | None, otherwise: str = "Do as the message says.") -> str:
+def _advice(error: str | None, otherwise: str = _AS_IT_SAYS) -> str:
     cause = read_log(io.BytesIO(str(error).encode(errors="replace"))).cause
-    return cure(cause.error) if cause and cause.error else otherwise
+    if cause and cause.error.fix and not cause.error.advice:
+        return f"See that the package is on, with its fix `{cause.error.fix}`."
+    return cause and cause.error.advice or otherwise
 
 
 def _short(error: str | None) -> str:
-    return textwrap.shorten(str(error), 700)
+    return textwrap.shorten(str(error).rpartition("\f")[2], 700)

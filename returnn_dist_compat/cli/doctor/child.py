@@ -11,7 +11,7 @@ import threading
 
 from ... import _open_the_gate, install, uninstall
 from ...backend import constructor
-from ...cluster import launchers, network
+from ...cluster import launchers, network, rendezvous
 from ..wording import counted
 from . import trial
 from .processes import send
@@ -42,19 +42,24 @@ def _end_with_the_doctor() -> None:
         os.read(pipe, 1)
         os.killpg(0, signal.SIGKILL)
 
-    if stat.S_ISFIFO(os.fstat(0).st_mode):  # else a wrapper has not passed our pipe on
+    if os.name == "posix" and stat.S_ISFIFO(os.fstat(0).st_mode):  # else a wrapper has not passed our pipe on
         threading.Thread(target=wait, args=[os.dup(0)], daemon=True).start()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
 
-def _sum_the_ranks(requested: str | None, device: str | None, failed: bool) -> None:
+def _sum_the_ranks(requested: str | None, device: str | None, failed: bool, local_job: str = "") -> None:
     """One rank of a real group. `failed` says whether this rank's other checks have found a fault."""
     import torch
     import torch.distributed as dist
 
     _open_the_gate()
     os.environ["PT_DEVICE"] = device or ""
-    if info := launchers.torchrun(os.environ):
+    if local_job:  # the doctor has started these ranks itself
+        numbers = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        own = launchers.RankInfo("doctor", *numbers, *numbers, launchers.Rendezvous(local_job, ()))
+        port = rendezvous.meet(own, timeout=300).port
+        os.environ.update(own.variables(), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    elif info := launchers.torchrun(os.environ):
         os.environ.update(info.variables())
     constructor.construct(lambda *_: dist.init_process_group(requested), None, {"backend": requested})
     rank, size, local_rank = dist.get_rank(), dist.get_world_size(), int(os.environ["LOCAL_RANK"])

@@ -19,6 +19,12 @@ class _Seen(Exception):
     """Ends a call of RETURNN's once we have seen what it passes on."""
 
 
+def described(error: BaseException) -> str:
+    """The frames are for choosing advice, and what follows the form feed is for the user."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    return f"Traceback (most recent call last):\n{frames}\f\n{type(error).__name__}: {error}"
+
+
 def open_files(config: Any, inputs: Sequence[str]) -> dict[str, str | None]:
     """For each file, why it cannot be loaded."""
     results: dict[str, str | None] = {}
@@ -28,7 +34,7 @@ def open_files(config: Any, inputs: Sequence[str]) -> dict[str, str | None]:
             action()
             results.setdefault(name, None)
         except Exception as error:
-            results[name] = f"{type(error).__name__}: {error}"
+            results[name] = described(error)
 
     paths = list(inputs)
     if config is not None and not inputs and _uses_torch():
@@ -55,7 +61,8 @@ def _checkpoints_of(config: Any) -> Iterator[str]:
     if model:
         stem = model[:-3] if model.endswith(".pt") else model
         yield f"{stem}.pt"
-        if trains and epoch and os.path.exists(f"{stem}.opt.pt"):
+        may_lack_it = config.bool("allow_missing_optimizer_checkpoint", False) or config.value("load", None)
+        if trains and epoch and (os.path.exists(f"{stem}.opt.pt") or not may_lack_it):
             yield f"{stem}.opt.pt"
     for options in (config.typed_value("preload_from_files") or {}).values():
         for_training = options.get("init_for_train", False)

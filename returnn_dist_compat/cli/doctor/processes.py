@@ -12,9 +12,8 @@ import tempfile
 import time
 from typing import IO, Mapping, Sequence
 
-from ... import _bootstrap
-from ...cluster import network
 from ...hooking import settings
+from ...sisyphus import trials
 from .target import Target
 
 _MARK = "returnn_dist_compat reports: "
@@ -51,6 +50,7 @@ class Report:
     choice: str | None = None  # what we make of that, and why
     is_fallback: bool = False
     files: dict[str, str | None] = dataclasses.field(default_factory=dict)  # what the job loads, and why it cannot
+    pickling_error: str | None = None  # for a data worker
     silent_faults: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # what happens, and the way out
     # Of the collective:
     summed: str | None = None
@@ -83,6 +83,13 @@ def start_up_file(target: Target) -> str | None:
     return None
 
 
+def release_behind_the_entry(target: Target) -> tuple[str | None, str]:
+    """Empty if the job's own rnn.py switches no release on, and None if it fails. Then what it has printed."""
+    question = "(us := sys.modules.get('returnn_dist_compat')) and us.is_installed() and us.__version__ or ''"
+    options = {"cwd": target.working_folder, "env": {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}}
+    return trials.ask_returnn([target.python, str(target.entry)], question, **options)
+
+
 def run_collective(
     target: Target, environment: Mapping[str, str], local_ranks: int | None, **arguments: object
 ) -> Report:
@@ -91,9 +98,8 @@ def run_collective(
     environment = {settings.TIMEOUT: "300", **environment, settings.MODE: "1"}
     environments = [environment]
     if local_ranks:
-        shared = {**environment, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(network.free_local_port())}
-        shared.update(WORLD_SIZE=str(local_ranks), LOCAL_WORLD_SIZE=str(local_ranks))
-        environments = [{**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(local_ranks)]
+        arguments["local_job"] = os.urandom(8).hex()
+        environments = [{**environment, "RANK": str(n), "WORLD_SIZE": str(local_ranks)} for n in range(local_ranks)]
     reports = _run(target, "returnn_dist_compat", {"arguments": arguments}, environments)
     return next((report for report in reports if report.error), reports[0])
 
@@ -111,7 +117,7 @@ def _run(
             request = json.dumps({**task, "environment": variables})
             try:
                 child = subprocess.Popen(
-                    [target.python, "-B", _bootstrap.__file__, name, "cli.doctor.child", request],
+                    [target.python, "-B", target.bootstrap, name, "cli.doctor.child", request],
                     env={**os.environ, **variables, "PYTHONDONTWRITEBYTECODE": "1"},
                     cwd=target.working_folder,
                     stdin=subprocess.PIPE,  # the child ends when this closes, even if we are killed
@@ -146,5 +152,7 @@ def _wait_for(child: subprocess.Popen[bytes], output: IO[bytes], deadline: float
 def _stop(child: subprocess.Popen[bytes]) -> None:
     """With all that it has started, such as the engine's manager process."""
     with contextlib.suppress(OSError):
-        os.killpg(child.pid, signal.SIGKILL)
+        if os.name == "posix":
+            os.killpg(child.pid, signal.SIGKILL)
+        child.kill()
     child.communicate()

@@ -1,15 +1,16 @@
 """In a child of the doctor: start a config on one rank with RETURNN's own code, up to its engine."""
 
 import contextlib
-import importlib
+import importlib.util
 import os
+import pickle
 import platform
 import sys
 from typing import Any, Iterator
 
 from ...backend import data_workers, host
 from ...backend.mapping import Fallback
-from ...cluster import launchers, network, rank_env
+from ...cluster import launchers, rank_env
 from ...hooking.patching import Function, intercepting
 from . import files
 from .processes import send
@@ -27,14 +28,17 @@ def run(target: Target) -> None:
         send(returnn=f"{getattr(returnn, '__version__', '?')} at {returnn.__path__[0]}")
     if not {"torch.distributed", "returnn.config"} <= set(sys.modules):
         return
-    config = None
+    config, engine = None, None
     if target.config:
         with reporting_errors():
             config = _load(target)
-            _start(config)
+            engine = _start(config)
     send(files=files.open_files(config, target.checkpoints))
     if config is not None and config.typed_value("torch_distributed") is not None and target.ranks > 1:
         send(silent_faults=files.silent_faults(config, target.ranks))
+    if engine and not target.checkpoints:
+        with reporting_errors("pickling_error"):
+            _pickle_for_a_data_worker(engine, config)
 
 
 @contextlib.contextmanager
@@ -44,7 +48,7 @@ def reporting_errors(field: str = "error") -> Iterator[None]:
     except BaseException as error:
         # RETURNN's loader prints what a config raised, and exits.
         cause = error.__context__ if isinstance(error, SystemExit) and error.__context__ else error
-        send(**{field: f"{type(cause).__name__}: {cause}"})
+        send(**{field: files.described(cause)})
 
 
 def _describe_torch() -> None:
@@ -56,6 +60,8 @@ def _describe_torch() -> None:
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     backends = [name for name in ("gloo", "nccl", "mpi", "ucc") if getattr(dist, f"is_{name}_available", bool)()]
     send(torch=f"{torch.__version__}; GPUs: {gpus}; backends: {', '.join(backends)}", gpus=gpus)
+    if importlib.util.find_spec("numpy"):  # torch before 2.3 can be imported with numpy 2, and fails only here
+        torch.from_numpy(importlib.import_module("numpy").zeros(1))
 
 
 def _load(target: Target) -> Any:
@@ -63,7 +69,7 @@ def _load(target: Target) -> Any:
 
     info = launchers.one_of_several(os.environ)
     gpu = rank_env.gpu_index(info) if info else 0  # this rank's own, so that no two open the same
-    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(network.free_local_port()))
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0")  # the system picks one as torch listens
     os.environ.update(RANK="0", WORLD_SIZE="1", LOCAL_RANK=str(gpu), LOCAL_WORLD_SIZE="1")
     os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "0"
 
@@ -86,7 +92,7 @@ def _load(target: Target) -> Any:
     return config
 
 
-def _start(config: Any) -> None:
+def _start(config: Any) -> object:
     import returnn.util.basic as util
     from returnn.log import log
 
@@ -99,7 +105,21 @@ def _start(config: Any) -> None:
     if engines:
         engines.select_engine(config=config)
     if not engines or engines.is_torch_selected():
-        importlib.import_module("returnn.torch.engine").Engine(config=config)
+        return importlib.import_module("returnn.torch.engine").Engine(config=config)
+    return None
+
+
+def _pickle_for_a_data_worker(engine: Any, config: Any) -> None:
+    """A worker that is not forked gets the options of its dataset, and from 2024-01-16 the whole config."""
+    from returnn.datasets.generating import Task12AXDataset
+
+    context = None
+    with contextlib.suppress(Exception):  # the config's batching may not fit this dataset
+        context = engine._create_data_loader(Task12AXDataset(num_seqs=1)).multiprocessing_context
+    if context and context.get_start_method() != "fork":
+        names = ("train", "dev") if config.value("task", "train") == "train" else ("forward_data",)
+        datasets = [value for value in map(config.typed_value, names) if isinstance(value, dict)]
+        pickle.loads(pickle.dumps([getattr(context, "process_pre_init_func", None), datasets]))
 
 
 def _start_group(config: Any) -> None:
