@@ -6,7 +6,7 @@ RELEASES = $(patsubst %,.cache/returnn/%/rnn.py,$(shell cat tests/releases.txt))
 # The tests start hundreds of interpreters, and the benchmark should not time the compiler.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs matrix versions slice bench
+.PHONY: demo test lint docs matrix versions slice bench platforms
 
 demo: .venv/has-returnn
 	$(SCRIPTS).demo
@@ -29,6 +29,10 @@ matrix versions slice: .venv/has-test $(RELEASES)
 
 bench: .venv/has-test $(RELEASES)
 	$(SCRIPTS).benchmark $(ARGS)
+
+include tests/platforms/environments.mk
+platforms: .venv/has-test $(RELEASES) $(ENVIRONMENTS)
+	"$(BIN)/python" -m pytest -n 2 -m platform $(ARGS)
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

@@ -38,6 +38,8 @@ def pytest_runtest_setup(item):
 
 def pytest_ignore_collect(collection_path, config):
     """Import no test that is not wanted: a GPU node, or a Python without torch, may lack what it needs."""
+    if collection_path.name == "platforms":
+        return config.getoption("markexpr") != "platform"
     if config.getoption("markexpr") == "gpu" and collection_path.match("test_*.py"):
         return collection_path.name != "test_gpu.py"
     if config.getoption("markexpr") == "not torch" and collection_path.match("test_*.py"):

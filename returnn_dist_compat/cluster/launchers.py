@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 from typing import Iterator, Mapping, NamedTuple
@@ -49,7 +50,9 @@ def slurm(env: Environment) -> RankInfo | None:
     job = "/".join(env.get(f"SLURM_{name}", "") for name in ("CLUSTER_NAME", "JOB_ID", "RESTART_COUNT"))
     nodes = env.get("SLURM_STEP_NODELIST") or env.get("SLURM_JOB_NODELIST") or env.get("SLURM_NODELIST", "")
     local = int(env.get("SLURM_LOCALID", 0)), counts[int(env.get("SLURM_NODEID", 0))]
-    return RankInfo("srun", int(env["SLURM_PROCID"]), size, *local, Rendezvous(f"{job}/{step}", (first_node(nodes),)))
+    # Rank 0 is on the first node, unless the user has placed the tasks with `-m arbitrary`.
+    hosts = node_names(nodes)[: None if "arbitrary" in env.get("SLURM_DISTRIBUTION", "") else 1]
+    return RankInfo("srun", int(env["SLURM_PROCID"]), size, *local, Rendezvous(f"{job}/{step}", tuple(hosts)))
 
 
 def open_mpi(env: Environment) -> RankInfo | None:
@@ -57,20 +60,22 @@ def open_mpi(env: Environment) -> RankInfo | None:
     if not numbers:
         return None
     job = "".join(env.get(name, "") for name in ("PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"))
-    mpirun = re.search(r"tcp://([^:]+)", env.get("OMPI_MCA_orte_hnp_uri", ""))  # up to Open MPI 4
-    hosts = tuple(mpirun[1].split(",")) if mpirun else ()
+    # Open MPI 5 tells only its daemons where mpirun is. A rank that has no daemon is on mpirun's host.
+    uri = env.get("OMPI_MCA_orte_hnp_uri") or _option_of_ancestors("prte_hnp_uri")
+    mpirun = re.search(r"tcp://([^:]+)", uri)
+    hosts = tuple(mpirun[1].split(",")) if mpirun else ("127.0.0.1",)
     return RankInfo("mpirun", *numbers, Rendezvous(job, hosts, is_a_guess=True))
 
 
 def mpich(env: Environment) -> RankInfo | None:
-    """srun sets PMI_RANK and PMI_SIZE as well, but not the other two."""
+    """Intel MPI is one too. srun sets PMI_RANK and PMI_SIZE as well, but not the other two."""
     numbers = _numbers(env, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS")
     if not numbers:
         return None
-    # No variable tells two jobs apart. But the proxy on each host was told where its mpirun listens.
-    found = (re.search(r"--control-port\0(.+?):(\d+)\0", text) for text in of_ancestors("cmdline"))
-    mpirun = next(filter(None, found), None)
-    point = Rendezvous(f"{mpirun[1]}:{mpirun[2]}", (mpirun[1],), True) if mpirun else Rendezvous("", (), True)
+    # The proxy on each host was told where its mpirun listens. With MPICH, only that tells two jobs apart.
+    control = _option_of_ancestors("--control-port")
+    host = control.rpartition(":")[0] or _option_of_ancestors("--upstream-host")
+    point = Rendezvous(env.get("I_MPI_HYDRA_UUID", control), (host,) if host else (), is_a_guess=True)
     return RankInfo("mpirun", *numbers, point)
 
 
@@ -92,9 +97,23 @@ def tasks_per_node(text: str) -> list[int]:
     return [int(count) for count, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", text) for _ in range(int(times or 1))]
 
 
-def first_node(nodes: str) -> str:
+def node_names(nodes: str) -> list[str]:
     """From a list such as "rack[2-3]-gpu[07,09-12],login"."""
-    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).split(",")[0].strip()
+    names = []
+    for entry in re.findall(r"(?:[^,\[\s]|\[[^\]]*\])+", nodes):
+        parts = [_range(part) if n % 2 else [part] for n, part in enumerate(re.split(r"[\[\]]", entry))]
+        names += map("".join, itertools.product(*parts))
+    return names
+
+
+def _range(text: str) -> list[str]:
+    spans = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return [str(n).zfill(len(first)) for first, last in spans for n in range(int(first), int(last or first) + 1)]
+
+
+def _option_of_ancestors(name: str) -> str:
+    commands = (text.split("\0") for text in of_ancestors("cmdline"))
+    return next((words[words.index(name) + 1] for words in commands if name in words[:-1]), "")
 
 
 def of_ancestors(file: str) -> Iterator[str]:

@@ -64,7 +64,7 @@ def withdraw() -> None:
 def export_all(backend: str) -> None:
     """Every rank calls this, and waits for the others."""
     env, info = os.environ, export_rank_env()
-    if info is None or "mpi" in backend.lower() or (launchers.torchrun(env) and "RANK" not in _exported):
+    if info is None or backend.strip().lower() == "mpi" or (launchers.torchrun(env) and "RANK" not in _exported):
         return  # the ranks meet in another way
     _refuse_one_mpirun_for_each_node(info)
     port = _number("MASTER_PORT") if env.get("MASTER_PORT") else None

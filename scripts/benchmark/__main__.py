@@ -17,7 +17,7 @@ PARTS = {
     for part in (
         *(of_ranks.start_up, of_ranks.training, of_ranks.launchers),
         *(of_groups.check, of_groups.collectives, of_groups.hosts),
-        *(of_setups.graph, of_setups.job_folders, of_setups.jobs),
+        *(of_setups.graph, of_setups.worker, of_setups.job_folders, of_setups.jobs, of_setups.explain),
     )
 }
 

@@ -1,5 +1,6 @@
 """What the package costs a Sisyphus setup, and how long `jobs` takes to read one."""
 
+import functools
 import gzip
 import json
 import os
@@ -7,12 +8,13 @@ import shutil
 import time
 from pathlib import Path
 
-from support import CONFIGS, NEW, STOCK, passed, python, release, run
+from support import CONFIGS, NEW, ROOT, STOCK, new_python, passed, python, release, run
 from support.job_folders import CURED
+from support.releases import SECOND, earlier_release
 from support.sisyphus import I6_CORE, SISYPHUS
 from support.training import checkout
 
-from .figures import compare, exact, instructions, not_run
+from .figures import compare, exact, instructions, not_run, take_turns
 
 MANAGER = Path(__file__).with_name("manager.py")
 
@@ -79,6 +81,6 @@ def explain(folder):
         passed(run(new_python("-m", "returnn_dist_compat", "explain", folder / "log"), cwd=root))
         return (folder / "log").stat().st_size / 1e6 / (time.monotonic() - start)
 
-    roots = (ROOT, earlier_release(SECOND, folder / "0.2.0"))
+    roots = (ROOT, earlier_release(SECOND, folder / "0.2.0", not_run))
     sides = {root: functools.partial(megabytes_per_second, root) for root in roots}
     compare("explain's speed", *take_turns(sides, 5), "MB/s")

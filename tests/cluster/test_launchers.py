@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import NEW, OLD, STOCK, failed, new_python, passed, python, run, torchrun
+from support import NEW, OLD, STOCK, failed, new_python, passed, python, release, run, torchrun
 from support.training import NO_WORKERS, rnn, tensors, write_config
 
 HERE = Path(__file__).parent
@@ -59,6 +59,41 @@ def test_uneven_tasks_in_a_container_without_scontrol(slurm):
         ("node2", 1, 3, 1, 2, 3),
         ("node3", 2, 3, 0, 1, 3),
     ]
+
+
+def test_rank_0_is_found_where_the_user_has_placed_it(slurm):
+    command = ["srun", "-m", "arbitrary", "--nodelist=node3,node1,node3", "--ntasks=3", *python(PLACE, 1)]
+    assert places(slurm.run(command, {"HOME": "/nonexistent"}, OLD)) == [
+        ("node1", 1, 3, 0, 1, 3),
+        ("node3", 0, 3, 0, 2, 3),
+        ("node3", 2, 3, 1, 2, 3),
+    ]
+
+
+SHARDS = """
+import shard  # SLURM_PROCID is only mentioned here
+open(f"shard {shard.index} of {shard.count}", "w").close()
+num_epochs = 1
+"""
+
+
+@pytest.mark.parametrize("launcher", ["srun", "openmpi"])
+def test_a_module_of_the_config_sees_the_rank_that_torchrun_would_give(slurm, tmp_path, launcher):
+    code = "import os; index, count = os.environ.get('RANK', 0), os.environ.get('WORLD_SIZE', 1)"
+    (tmp_path / "shard.py").write_text(code)
+    start = ["srun", "--ntasks=2"] if launcher == "srun" else slurm.mpirun(launcher, ["node1", "node1"], pytest.skip)
+    command = [*start, *rnn(write_config(tmp_path, extra=NO_WORKERS + SHARDS))]
+    failed(slurm.run(command, STOCK, NEW, cwd=tmp_path), "RANK expected, but not set")
+    (tmp_path / "shard 0 of 1").unlink()
+    passed(slurm.run(command, returnn=NEW, cwd=tmp_path))
+    assert sorted(path.name for path in tmp_path.glob("shard *")) == ["shard 0 of 2", "shard 1 of 2"]
+
+
+def test_tasks_that_are_not_distributed_see_no_rank_as_on_stock(slurm, tmp_path):
+    extra = "import os\nrank = os.environ.get('RANK')\ntorch_distributed, model, num_epochs = None, None, 1\n"
+    extra += "learning_rate_file = None\ndef get_model(*, _get=get_model, **_): print('MY RANK', rank); return _get()"
+    command = ["srun", "--ntasks=2", *new_python(release(NEW) / "rnn.py", write_config(tmp_path, extra=NO_WORKERS + extra))]
+    assert re.findall("MY RANK (.*)", passed(slurm.run(command, cwd=tmp_path)).output) == ["None"] * 2
 
 
 def test_two_steps_of_one_job_on_the_same_nodes_never_meet(slurm):

@@ -45,17 +45,17 @@ def test_the_innermost_launcher_with_several_ranks(env, expected):
 
 
 @pytest.mark.parametrize(
-    "nodes, first",
+    "nodes, names",
     [
         ("node1", "node1"),
-        ("b,a", "b"),
-        ("gpu[007-012,020]", "gpu007"),
-        ("cn-[3,5],login[1-2]", "cn-3"),
-        ("rack[2-3]-n[09,11]-ib.example.org,x", "rack2-n09-ib.example.org"),
+        ("b,a", "b a"),
+        ("gpu[009-011,020]", "gpu009 gpu010 gpu011 gpu020"),
+        ("cn-[3,5],login[1-2]", "cn-3 cn-5 login1 login2"),
+        ("r[2-3]-n[09,11].ib,x", "r2-n09.ib r2-n11.ib r3-n09.ib r3-n11.ib x"),
     ],
 )
-def test_every_form_of_node_list(nodes, first):
-    assert launchers.first_node(nodes) == first
+def test_every_form_of_node_list(nodes, names):
+    assert launchers.node_names(nodes) == names.split()
 
 
 @pytest.mark.parametrize("name", ["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"])
@@ -77,6 +77,29 @@ def test_what_is_supplied_and_what_wins(monkeypatch, given, expected):
     monkeypatch.setattr(os, "environ", {**STEP, **given})
     rank_env.export_rank_env()
     assert tuple(map(os.environ.get, ("RANK", "WORLD_SIZE", "LOCAL_RANK"))) == expected
+
+
+@pytest.mark.parametrize(
+    "seen, indices, sharing",
+    [
+        (["0123"] * 4, [0, 1, 2, 3], []),
+        (["01", "01", "23", "23"], [0, 1, 0, 1], []),  # --gpu-bind=mask_gpu:0x3,0x3,0xc,0xc
+        (["01", "23", "01", "23"], [0, 1, 1, 0], []),
+        (["0", "1"], [0, 0], []),
+        (["01", "0"], [1, 0], []),
+        (["01"] * 3, [0, 1, 0], [0, 2]),
+    ],
+)
+def test_each_rank_gets_a_gpu_that_it_sees_and_no_other_rank_has(seen, indices, sharing):
+    replies = rank_env.choose_gpus([("host", list(gpus), rank % len(gpus)) for rank, gpus in enumerate(seen)]).by_rank
+    assert [index for index, _ in replies.values()] == indices and replies[0][1] == sharing
+
+
+def test_an_mpirun_inside_one_task_spreads_its_ranks_over_that_tasks_gpus(monkeypatch):
+    """sbatch -n1 --gpus-per-task=4, and in it mpirun -np 4."""
+    monkeypatch.setattr(os, "environ", {**OPEN_MPI, "CUDA_VISIBLE_DEVICES": "0,1,2,3", "SLURM_GPUS_PER_TASK": "4"})
+    rank_env.export_rank_env()
+    assert os.environ["LOCAL_RANK"] == OPEN_MPI["OMPI_COMM_WORLD_LOCAL_RANK"]
 
 
 @pytest.mark.parametrize("text, seconds", [("7200", 7200), (" 90.5\n", 90.5), ("1e4", 10000), ("", None)])

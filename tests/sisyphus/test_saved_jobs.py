@@ -247,3 +247,42 @@ def test_a_job_that_an_earlier_release_has_queued_trains_and_is_listed_and_moves
     setup.package_parent = ROOT
     setup.manager(f"{code}; tk.load_job(job._sis_path()); assert job.returnn_root.get_path() == root.get_path()")
     assert read_saved_job(job).release == __version__ and "dist_compat" not in (job / "work/rnn.sh").read_text()
+
+
+def purge(folder):
+    """By access time: a job reads the bytecode, so the sources look unused."""
+    for path in folder.glob("package-*/*/*/*.py"):
+        path.unlink()
+
+
+def copy_what_links_lead_to(folder):
+    for path in [path for path in folder.rglob("*") if path.is_symlink()]:
+        target = path.resolve()
+        path.unlink()
+        (shutil.copytree if target.is_dir() else shutil.copy)(target, path)
+
+
+def drop_links(folder):
+    for path in [path for path in folder.rglob("*") if path.is_symlink()]:
+        path.unlink()
+
+
+def cut_off(folder):
+    for path in folder.glob("package-*/*/hooking/*.py"):
+        os.truncate(path, 10)
+
+
+@pytest.mark.parametrize("damage", [purge, cut_off, shutil.rmtree, copy_what_links_lead_to, drop_links])
+def test_a_job_outlives_damage_to_our_folder_and_the_manager_repairs_it(setup, damage):
+    code = f"{RUNS[:-1]}, script='tools/my_own.py')"
+    job, folder = setup.manager(code), setup.folder / "work/.dist_compat"
+    assert setup.state(job) == "on -"
+    damage(folder)
+    result = passed(setup.worker(job))
+    is_whole = damage in (copy_what_links_lead_to, drop_links)
+    assert result.output.count("runs without the fixes") == (0 if is_whole else 1)
+    assert ("STATE on" if is_whole else "STATE off") in result.output
+
+    whole = {path: path.stat().st_ino for path in folder.glob("package-*/*/*.py")}
+    assert setup.manager(code) == job and setup.state(job) == "on -"
+    assert {path: path.stat().st_ino for path in whole} == whole  # running jobs import from these
