@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .any_program.add_gloo import ensure_cpu_backend
+    from .any_program.groups import ensure_cpu_backend
     from .backend.host import resolve_backend
 
 __version__ = "0.3.0"
@@ -99,7 +99,7 @@ def __getattr__(name: str) -> object:
 
         return resolve_backend
     if name == "ensure_cpu_backend":
-        from .any_program.add_gloo import ensure_cpu_backend
+        from .any_program.groups import ensure_cpu_backend
 
         return ensure_cpu_backend
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,14 +4,15 @@ import os
 import re
 
 import pytest
-from support import checkout_of, environment, forking, stub_runtime
+from support import NEW, checkout_of, environment, forking, passed, run, stub_runtime, torchrun
 from support.cluster import IPV4, two_hosts
 from support.job_folders import make_job
 from support.slurm import slurm_cluster
+from support.training import NO_WORKERS, tensors, write_config
 
 # What CI cannot have, and what concerns other versions of torch or numpy. See `--only-expected-skips`.
 EXPECTED_SKIPS = re.compile(
-    r"needs (a GPU|two GPUs|\w+_ROOT|OLD_PYTHON|Python ([23]\.[67]|3\.13)|torch before|numpy \d)"
+    r"needs (a GPU|two GPUs|\w+_ROOT|\w+_PYTHON|Python [23]\.\d|torch before|numpy \d)"
     r"|this torch|only torch 2\.1|no stand-in splits here"
 )
 
@@ -85,6 +86,15 @@ def cluster(request, tmp_path):
 def slurm():
     with slurm_cluster(unavailable=pytest.skip) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def trained_by_torchrun(tmp_path_factory):
+    """A config that reads its rank while it loads, and its weights."""
+    folder = tmp_path_factory.mktemp("torchrun")
+    config = write_config(folder, "nccl", NO_WORKERS + "import os\nrandom_seed = 1 + int(os.environ['WORLD_SIZE'])")
+    passed(run(torchrun("-m", "returnn", config), returnn=NEW, cwd=folder))
+    return config, tensors(folder / "models/epoch.002.pt")
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ MAY_USE_PRIVATE_TORCH = {
     "backend/torch_internals.py",
     "any_program/torch_internals.py",
     "any_program/functional.py",
-    "any_program/handle.py",
+    "any_program/reductions.py",
     "any_program/state.py",
     "upgrade/checkpoints.py",
     "upgrade/safe_loading.py",

@@ -12,12 +12,12 @@ def patch_torch(_: Any, patches: Patches) -> None:
 
     if dist.is_available():
         from ..backend.torch_internals import let_mpi_serve_cuda
-        from . import add_gloo, start, torch_internals
+        from . import groups, torch_internals
 
         let_mpi_serve_cuda(patches)
         patches.wrap(dist.TCPStore, "__init__", with_or_without_libuv)
         torch_internals.quieten_missing_nccl(patches)
-        torch_internals.watch_new_groups(patches, start.start_group, add_gloo.add_gloo_to_subgroup)
+        torch_internals.watch_new_groups(patches, groups.start_group, groups.add_gloo_to_subgroup)
 
 
 def patch_lightning(module: Any, patches: Patches) -> None:

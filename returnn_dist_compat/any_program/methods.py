@@ -9,9 +9,8 @@ import torch.distributed as dist
 
 from ..hooking.patching import Function, for_groups, version_of
 from . import functional, reductions
-from .handle import FinishingWork
 from .plan import Role
-from .reductions import Op, Reduction
+from .reductions import FinishingWork, Op, Reduction
 from .state import GroupState, accesses, state_of, states
 
 # All of these write to their first argument, and read the others. Each torch has only some of them.

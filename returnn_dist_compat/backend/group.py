@@ -76,8 +76,10 @@ def _check_with_peers(creation: Creation, choice: Choice, refusal: str | None) -
     if status is not Status.PASSED:
         warn(f"rank {creation.rank} goes on without the preflight check: {reason}")
         if not exchange.token and "gloo" in choice.backend and not is_on_one_host(creation):
+            from ..cluster import probes
+
             with contextlib.suppress(Exception):
-                if not preflight.select_gloo_interface(creation.rank, []):
+                if not probes.select_gloo_interface(creation.rank, []):
                     warn(f"rank {creation.rank}: gloo will listen on loopback. Across hosts, set GLOO_SOCKET_IFNAME.")
     return exchange.token
 
@@ -86,9 +88,9 @@ def ensure_that_the_cpu_is_served() -> None:
     """For a group that was running already, or that RETURNN has started past our wrapper."""
     with failing_open("cannot see the backends of this torch's groups"):
         if not torch_internals.cpu_backend(dist.group.WORLD):
-            from ..any_program import add_gloo
+            from ..any_program import groups
 
-            add_gloo.warn_of(add_gloo.add_gloo_to_running_group(dist.group.WORLD), dist.get_rank())
+            groups.warn_of(groups.add_gloo_to_running_group(dist.group.WORLD), dist.get_rank())
 
 
 @atexit.register

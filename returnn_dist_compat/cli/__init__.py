@@ -8,6 +8,7 @@ import io
 import os
 import signal
 import sys
+import textwrap
 from typing import Sequence
 
 from .. import __version__
@@ -53,3 +54,13 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("fixes", help="list the fixes")
     command.add_argument("--json", action="store_true", dest="as_json", help="print them as JSON")
     return parser
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def hanging(head: str, text: str) -> str:
+    """`text` after `head`, in lines that fit a terminal. Paths and options stay whole."""
+    indents = {"initial_indent": head, "subsequent_indent": " " * len(head)}
+    return textwrap.fill(text, 120, **indents, break_long_words=False, break_on_hyphens=False)  # type: ignore[arg-type]

@@ -3,7 +3,7 @@
 import sys
 
 from ..rescue import logs, verdicts
-from .wording import hanging
+from . import hanging
 
 
 def run(path: str) -> int:

@@ -9,7 +9,7 @@ from .. import _open_the_gate
 from ..hooking import record
 from ..hooking.registry import FIXES
 from ..rescue.errors import KNOWN_ERRORS
-from .wording import hanging
+from . import hanging
 
 
 def entry(name: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from ..rescue import job_folder, logs, resuming
 from ..rescue.job_folder import JobReport
 from ..rescue.verdicts import IMPORT
 from ..sisyphus.files import read_info
-from .wording import counted
+from . import counted
 
 _UNKNOWN = "another error"
 _STOPS = {

@@ -7,8 +7,7 @@ from typing import Sequence
 
 from ..rescue import job_folder, resuming
 from ..rescue.verdicts import IMPORT
-from . import jobs
-from .wording import counted
+from . import counted, jobs
 
 
 def run(paths: Sequence[str], dry_run: bool, transient: bool) -> int:

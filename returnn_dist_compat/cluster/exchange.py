@@ -20,7 +20,6 @@ PROTOCOL = 2
 STEP_WAIT = 60  # seconds, once every rank is there
 _CLAIM_WAIT = 10  # seconds for the rank that has claimed a step to say how it ends: its very next request
 _NAP = 0.004  # seconds between two polls, in a small group
-_BATCH = 64  # notes that rank 0 reads in one request
 _ROOT = "returnn_dist_compat"
 _TOKEN = f"{_ROOT}/{PROTOCOL}/token"
 _OPEN, _DONE, _GIVEN_UP = range(3)
@@ -110,19 +109,13 @@ class Exchange:
                 break
         return Incomplete(f"rank {len(notes)} did not take part")
 
-    def _read_notes(self, first: int) -> Iterator[str | bytes]:
+    def _read_notes(self, first: int) -> Iterator[str]:
         """Those of the ranks from `first` on, up to one that is missing."""
-        store = self.store
-        for start in range(first, self.size, _BATCH):
-            keys = [self._key(f"note/{rank}") for rank in range(start, min(start + _BATCH, self.size))]
-            if hasattr(store, "check") and hasattr(store, "multi_get") and store.check(keys):  # from torch 2.3
-                yield from store.multi_get(keys)
-                continue
-            for key in keys:
-                text = self._read(key)
-                if text is None:
-                    return
-                yield text
+        for rank in range(first, self.size):
+            text = self._read(self._key(f"note/{rank}"))
+            if text is None:
+                return
+            yield text
 
     def _send_note(self, note: object, timeout: float) -> Incomplete | None:
         if self._step:

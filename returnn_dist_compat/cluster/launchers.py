@@ -99,7 +99,7 @@ def tasks_per_node(text: str) -> list[int]:
 
 def node_names(nodes: str) -> list[str]:
     """From a list such as "rack[2-3]-gpu[07,09-12],login"."""
-    names = []
+    names: list[str] = []
     for entry in re.findall(r"(?:[^,\[\s]|\[[^\]]*\])+", nodes):
         parts = [_range(part) if n % 2 else [part] for n, part in enumerate(re.split(r"[\[\]]", entry))]
         names += map("".join, itertools.product(*parts))

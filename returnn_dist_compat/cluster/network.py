@@ -64,14 +64,6 @@ def source_towards(peer: str) -> str | None:
     return None
 
 
-def interface_with(address: str) -> str | None:
-    """The interface that has `address`, if gloo would bind it in the same family: it takes the first address."""
-    for name, addresses in (interfaces() or {}).items():
-        if address in addresses and (":" in address) == (":" in addresses[0]):
-            return name
-    return None
-
-
 def interfaces() -> dict[str, list[str]] | None:
     """Each interface that has an address, in the order of getifaddrs(3), which gloo also uses."""
     if not sys.platform.startswith("linux"):

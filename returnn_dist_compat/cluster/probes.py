@@ -1,18 +1,19 @@
-"""The second half of the preflight check: will gloo connect across these hosts?"""
+"""The second half of the preflight check: on which interface will gloo connect across these hosts?"""
 
 from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import os
 import socket
 import threading
 from datetime import timedelta
 from typing import Any, NamedTuple, Sequence
 
-from ..hooking.report import warn
+from ..hooking.report import say, warn
 from . import network
 from .exchange import Exchange, Replies
-from .verdicts import RankReport, grouped, shortened
+from .preflight import RankReport, grouped, shortened
 
 _NEIGHBOURS = 8  # a host tries this many on either side, so up to 17 hosts try every pair
 _PROBE_WAIT = 3.5  # seconds: time for three SYNs
@@ -37,6 +38,29 @@ class Problem(NamedTuple):
 
     text: str
     is_certain: bool = False  # else only a trial of gloo itself can tell
+
+
+def select_gloo_interface(rank: int, peers: list[str]) -> bool:
+    """Point gloo away from loopback. Returns False if it stays there."""
+    binding = network.gloo_binding()
+    if not binding.is_accidental_loopback:
+        return True
+    # On the master, MASTER_ADDR is often loopback too. So route towards a peer, and towards the master last.
+    for source in map(network.source_towards, [*peers, os.environ.get("MASTER_ADDR", "")]):
+        name = source and _interface_with(source)
+        if name:
+            os.environ[network.IFNAME] = name
+            say(f"rank {rank} sets {network.IFNAME}={name} ({source}), because {binding.origin}")
+            return True
+    return False
+
+
+def _interface_with(address: str) -> str | None:
+    """The interface that has `address`, if gloo would bind it in the same family: it takes the first address."""
+    for name, addresses in (network.interfaces() or {}).items():
+        if address in addresses and (":" in address) == (":" in addresses[0]):
+            return name
+    return None
 
 
 def find_obstacle(exchange: Exchange, notes: list[RankReport], several_hosts: bool, is_optional: bool) -> str | None:

@@ -62,12 +62,12 @@ FIXES = {
     "learning_rates": Fix(
         "Reads a learning-rate file that holds numpy's `repr`, after RETURNN has failed to.",
         "any RETURNN and MiniReturnn, for a file that was written under numpy 2",
-        {"returnn.learning_rate_control": "upgrade.learning_rates:patch_load"},
+        {"returnn.learning_rate_control": "upgrade.numpy_reprs:patch_load"},
     ),
     "plain_learning_rates": Fix(
         "Writes the learning-rate file as numpy 1 did, with `0.1` in place of `np.float64(0.1)`.",
         "any RETURNN and MiniReturnn on numpy 2",
-        {"returnn.learning_rate_control": "upgrade.learning_rates:patch_save"},
+        {"returnn.learning_rate_control": "upgrade.numpy_reprs:patch_save"},
     ),
     "numpy_in_configs": Fix(
         "Loads a config that holds numpy's `repr`, such as `np.float64(0.1)`, with the values that numpy 1 wrote.",
@@ -77,7 +77,7 @@ FIXES = {
     "numpy_in_variables": Fix(
         "Writes a `tk.Variable` as numpy 1 did, and reads one that holds numpy 2's `repr`.",
         "any Sisyphus on numpy 2",
-        {"sisyphus.job_path": "upgrade.numpy_reprs:patch_variables"},
+        {"sisyphus.job_path": "upgrade.of_sisyphus:patch_variables"},
     ),
     "numpy_removals": Fix(
         "Gives RETURNN's pickler and datasets `tostring`, binary `fromstring` and `reshape(newshape=)` again.",
@@ -106,12 +106,12 @@ FIXES = {
     "event_loop": Fix(
         "Makes the event loop that Sisyphus asks for. It takes an install, or the import in `settings.py`.",
         "any Sisyphus on Python 3.14 or later",
-        {"sisyphus.global_settings": "upgrade.new_python:patch_event_loop"},
+        {"sisyphus.global_settings": "upgrade.of_sisyphus:patch_event_loop"},
     ),
     "stack_traces": Fix(
         "Lets Sisyphus save a job that holds a stack trace.",
         "`JOB_ADD_STACKTRACE_WITH_DEPTH` on Python 3.14, and on later releases of 3.13",
-        {"sisyphus.graph": "upgrade.new_python:patch_stack_traces"},
+        {"sisyphus.graph": "upgrade.of_sisyphus:patch_stack_traces"},
     ),
     "warn_of_lost_data": Fix(
         "Warns where `distrib_shard_files=True` makes N ranks see 1/N of the data. It changes nothing.",

@@ -80,7 +80,7 @@ KNOWN_ERRORS = {
     "Python 3.9 removed array.tostring": Error(["has no attribute 'tostring'"], "", "rasr_caches", r"sprint/cache.*$"),
     "torch 2.9 changed its ONNX exporter": Error(_EXPORTER, "", "onnx_export", f"(?s)({_TOOL}|{WORKER}).*torch/onnx/"),
     "Python 3.13 formats tracebacks in a new way": Error(["keyword argument 'colorize'"], "", "tracebacks", RETURNN),
-    "data workers are not forked": Error(["__returnn_config__"], "", "forked_data_workers", "popen_forkserver"),
+    "data workers are not forked": Error(["__returnn_config__"], "", "forked_data_workers", "forkserver"),
     "Python 3.14 makes no event loop": Error(["There is no current event loop"], "", "event_loop", "sisyphus/loader"),
     "a job's stack trace cannot be saved": Error(["cannot pickle code objects"], "", "stack_traces", "_sis_setup_dir"),
     # The same symptoms elsewhere.
@@ -236,6 +236,7 @@ KNOWN_ERRORS = {
     "a module is missing": Error(
         ["ModuleNotFoundError: ", "Module onnx is not installed"],
         "Install it for the job's Python. RETURNN needs dm-tree, h5py and psutil, and does not declare them.",
+        near="(?s)^(?!.*named '__returnn_config__)",
     ),
     # What the other ranks print.
     "RETURNN before 2023-11-15 hangs after the first epoch, as only rank 0 opens the dev set": Error(

@@ -1,10 +1,8 @@
-"""What newer Pythons break."""
+"""What newer Pythons break in RETURNN."""
 
-import functools
 import inspect
 import multiprocessing
 import sys
-import traceback
 from typing import Any
 
 from ..hooking.patching import Function, Patches
@@ -25,28 +23,6 @@ def patch_tracebacks(module: Any, patches: Patches) -> None:
 
     if sys.version_info >= (3, 13) and "colorize" not in inspect.signature(module.format_tb).parameters:
         patches.wrap(module, "replace_traceback_format_tb", replace_formatter)
-
-
-def patch_event_loop(_: Any, patches: Patches) -> None:
-    """Sisyphus asks for the event loop while it is imported. From Python 3.14, asking no longer makes one."""
-    if sys.version_info >= (3, 14) and "sisyphus.loader" not in sys.modules:
-        import asyncio
-
-        try:
-            asyncio.get_event_loop()
-        except RuntimeError:
-            asyncio.set_event_loop(asyncio.new_event_loop())
-
-
-def patch_stack_traces(_: Any, patches: Patches) -> None:
-    """With JOB_ADD_STACKTRACE_WITH_DEPTH a job holds FrameSummary objects, whose code cannot be pickled."""
-
-    def without_code(frame: traceback.FrameSummary, protocol: int) -> object:
-        rebuild = functools.partial(traceback.FrameSummary, lookup_line=False, line=frame.line)
-        return rebuild, (frame.filename, frame.lineno, frame.name)
-
-    if "_code" in traceback.FrameSummary.__slots__:
-        patches.replace(traceback.FrameSummary, "__reduce_ex__", without_code)
 
 
 def patch_data_loader(module: Any, patches: Patches) -> None:

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import NEW, OLD, STOCK, failed, new_python, passed, python, release, run, torchrun
+from support import NEW, OLD, STOCK, failed, new_python, passed, python, release, torchrun
 from support.training import NO_WORKERS, rnn, tensors, write_config
 
 HERE = Path(__file__).parent
@@ -17,15 +17,6 @@ ON_TWO_NODES = [("node1", 0, 2, 0, 1, 2), ("node2", 1, 2, 0, 1, 2)]
 
 def places(result):
     return sorted(eval(found) for found in re.findall(r"PLACE (\(.*?\))", passed(result).output))
-
-
-@pytest.fixture(scope="module")
-def trained_by_torchrun(tmp_path_factory):
-    """A config that reads its rank while it loads, and its weights."""
-    folder = tmp_path_factory.mktemp("torchrun")
-    config = write_config(folder, "nccl", NO_WORKERS + "import os\nrandom_seed = 1 + int(os.environ['WORLD_SIZE'])")
-    passed(run(torchrun("-m", "returnn", config), returnn=NEW, cwd=folder))
-    return config, tensors(folder / "models/epoch.002.pt")
 
 
 @pytest.mark.parametrize("nodes", [1, 2], ids=["one node", "two nodes"])
@@ -63,7 +54,7 @@ def test_uneven_tasks_in_a_container_without_scontrol(slurm):
 
 def test_rank_0_is_found_where_the_user_has_placed_it(slurm):
     command = ["srun", "-m", "arbitrary", "--nodelist=node3,node1,node3", "--ntasks=3", *python(PLACE, 1)]
-    assert places(slurm.run(command, {"HOME": "/nonexistent"}, OLD)) == [
+    assert places(slurm.run(command, {"HOME": "/dev/null"}, OLD)) == [
         ("node1", 1, 3, 0, 1, 3),
         ("node3", 0, 3, 0, 2, 3),
         ("node3", 2, 3, 1, 2, 3),
@@ -92,7 +83,11 @@ def test_a_module_of_the_config_sees_the_rank_that_torchrun_would_give(slurm, tm
 def test_tasks_that_are_not_distributed_see_no_rank_as_on_stock(slurm, tmp_path):
     extra = "import os\nrank = os.environ.get('RANK')\ntorch_distributed, model, num_epochs = None, None, 1\n"
     extra += "learning_rate_file = None\ndef get_model(*, _get=get_model, **_): print('MY RANK', rank); return _get()"
-    command = ["srun", "--ntasks=2", *new_python(release(NEW) / "rnn.py", write_config(tmp_path, extra=NO_WORKERS + extra))]
+    command = [
+        "srun",
+        "--ntasks=2",
+        *new_python(release(NEW) / "rnn.py", write_config(tmp_path, extra=NO_WORKERS + extra)),
+    ]
     assert re.findall("MY RANK (.*)", passed(slurm.run(command, cwd=tmp_path)).output) == ["None"] * 2
 
 

@@ -8,7 +8,7 @@ import pytest
 from support import COMBINED, failed, free_port, passed, python, run, simulated, torch_version
 from support.simulated import check_as, clients, in_threads
 
-from returnn_dist_compat.cluster import exchange, network, preflight, probes
+from returnn_dist_compat.cluster import exchange, network, probes
 from returnn_dist_compat.cluster.preflight import Status
 
 HERE = Path(__file__).parent
@@ -127,7 +127,7 @@ def test_a_rank_that_fails_after_the_first_step_leaves_all_with_the_same_token(m
     def mend(rank, peers):
         assert rank != 1
 
-    monkeypatch.setattr(preflight, "select_gloo_interface", mend)
+    monkeypatch.setattr(probes, "select_gloo_interface", mend)
     one_token(simulated.check(clients(3), per_host=1), Status.GIVEN_UP)
 
 
@@ -138,7 +138,7 @@ def test_a_system_without_an_interface_list_changes_nothing(monkeypatch):
     monkeypatch.delenv(network.IFNAME)
     monkeypatch.setattr("socket.gethostname", lambda: "localhost")
     monkeypatch.setattr(network, "source_towards", lambda peer: "10.0.0.5")
-    assert not preflight.select_gloo_interface(0, ["10.0.0.6"]) and network.gloo_binding().is_accidental_loopback
+    assert not probes.select_gloo_interface(0, ["10.0.0.6"]) and network.gloo_binding().is_accidental_loopback
 
 
 def test_each_probe_gets_its_own_answer():

@@ -3,8 +3,8 @@
 import pytest
 
 from returnn_dist_compat.cluster import probes as probing
+from returnn_dist_compat.cluster.preflight import RankReport
 from returnn_dist_compat.cluster.probes import Listener
-from returnn_dist_compat.cluster.verdicts import RankReport
 
 
 def notes(machines):

@@ -29,7 +29,9 @@ def test_each_hook_exists_and_can_be_imported_without_what_it_patches(name):
 
 def test_each_error_of_ours_has_a_tag_that_is_known():
     source = "".join(path.read_text("utf-8") for path in PACKAGE.rglob("*.py") if path.name != "errors.py")
-    known = set(re.findall(r"\[returnn_dist_compat:([\w-]+)\]", str([error.symptoms for error in KNOWN_ERRORS])))
+    known = set(
+        re.findall(r"\[returnn_dist_compat:([\w-]+)\]", str([error.symptoms for error in KNOWN_ERRORS.values()]))
+    )
     assert set(re.findall(r"""tagged\(\s*["']([\w-]+)""", source)) <= known and len(known) > 12
     assert {tag for tag in known if not re.search(f"""["']{tag}["']""", source)} == set()
 
@@ -51,8 +53,8 @@ def test_the_list_tells_the_state_of_each_fix(tmp_path):
 
 
 def test_each_known_error_has_a_fix_or_else_advice():
-    errors = KNOWN_ERRORS
-    assert len(set(errors)) == len(errors) > 30 and all(bool(error.fix) != bool(error.advice) for error in errors)
+    assert len(KNOWN_ERRORS) > 30 and all(error.fix or error.advice for error in KNOWN_ERRORS.values())
+    assert {error.fix for error in KNOWN_ERRORS.values()} <= {"", *FIXES}
 
 
 @pytest.mark.parametrize(

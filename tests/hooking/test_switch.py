@@ -64,7 +64,9 @@ def test_the_finder_never_recurses_and_still_hooks(way):
 
 @pytest.mark.skipif(torch_version() < (2, 6), reason="this torch needs no fix for checkpoints")
 def test_a_fix_that_fails_is_taken_back_whole_and_the_others_stay():
-    result = passed(run(python(HERE / "half_a_fix.py"), {"RETURNN_DIST_COMPAT_SKIP": "tool_checkpoints"}, OLD))
+    result = passed(
+        run(python(HERE / "half_a_fix.py"), {"RETURNN_DIST_COMPAT_SKIP": "tool_checkpoints,recipe_loads"}, OLD)
+    )
     (line,) = result.ours
     assert "for the fix `checkpoints`, so that fix is off" in line
 

@@ -226,8 +226,9 @@ def test_no_huge_or_corrupt_file_stops_it_under_a_cap_on_memory(make, tmp_path):
     os.mkfifo(odd / "log.run.1")
     (odd / "log.run.1.0").symlink_to("gone")
     make("ReturnnTrainingJob.c", files={"finished.tar.gz": "no archive"}).joinpath("job.save").unlink()
+    # Neither the first job's config nor its job.save can be read, so it is not known to be distributed.
     output = passed(run(["sh", "-c", 'ulimit -v 300000 && exec "$@"', "sh", *COMMAND], cwd=tmp_path)).output
-    assert "1 job: no backend" in output and "has left no log" in output and "3 distributed trainings" in output
+    assert "1 job: no backend" in output and "has left no log" in output and "2 distributed trainings" in output
 
 
 def test_it_shows_its_progress_on_a_terminal_alone(make, tmp_path):

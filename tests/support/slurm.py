@@ -50,11 +50,11 @@ class Slurm:
     def run(self, command, *arguments, **options):
         return self.run_together([command], *arguments, **options)[0]
 
-    def mpirun(self, kind, hosts, unavailable):
+    def mpirun(self, kind, hosts, unavailable, program=None):
         """The start of a command, for one rank on each host of that list."""
-        program = shutil.which(f"mpirun.{kind}") or unavailable(f"needs Debian's {kind}")
-        if kind == "mpich":
-            remote = ["-launcher", "rsh", "-launcher-exec", self.remote_shell]
+        program = program or shutil.which(f"mpirun.{kind}") or unavailable(f"needs Debian's {kind}")
+        if kind != "openmpi":
+            remote = ["-launcher", "rsh", "-launcher-exec", self.remote_shell, "-ppn", 1]
             return [program, *remote, "-hosts", ",".join(hosts), "-np", len(hosts)]
         return [program, "--mca", "plm_rsh_agent", self.remote_shell, "--bind-to", "none", "--host", ",".join(hosts)]
 
@@ -156,6 +156,13 @@ def slurm_cluster(unavailable=sys.exit):
     """Calls `unavailable` with the reason where this machine does not allow one."""
     if os.geteuid() or not all(map(shutil.which, "ip unshare munged slurmctld slurmd srun".split())):
         unavailable("needs root, and Debian's iproute2, munge, slurmctld, slurmd and slurm-client")
+    with hosts_without_daemons(unavailable) as cluster:
+        cluster._start_daemons()
+        yield cluster
+
+
+@contextlib.contextmanager
+def hosts_without_daemons(unavailable):
     with contextlib.ExitStack() as stack:
         cluster = Slurm(Path(stack.enter_context(tempfile.TemporaryDirectory())))  # a short path: it holds sockets
         try:
@@ -163,5 +170,4 @@ def slurm_cluster(unavailable=sys.exit):
         except subprocess.CalledProcessError as error:
             unavailable(f"cannot make such hosts here: {error.stderr.decode().strip()}")
         cluster._write_files()
-        cluster._start_daemons()
         yield cluster

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import NEW, ROOT, STOCK, failed, new_python, passed, python, release, run, torch_version
-from support.training import rnn, write_config
+from support.training import write_config
 
 pytestmark = pytest.mark.torch
 strict = pytest.mark.skipif(torch_version() < (2, 6), reason="this torch loads any file")
@@ -59,7 +59,9 @@ def test_a_config_that_has_chosen_its_exporter_gets_the_graph_of_stock(tmp_path)
     config = write_config(tmp_path, extra=Path(__file__).with_name("forward_step.py").read_text() + OWN_EXPORTER)
     opsets = []
     for env in (STOCK, {}):
-        passed(run(python(release(NEW) / "tools/torch_export_to_onnx.py", config, "plain.pt", "out"), env, cwd=tmp_path))
+        passed(
+            run(python(release(NEW) / "tools/torch_export_to_onnx.py", config, "plain.pt", "out"), env, cwd=tmp_path)
+        )
         opsets.append(onnx.load(tmp_path / "out").opset_import[0].version)
     assert opsets[0] == opsets[1] > 17
 

@@ -83,7 +83,7 @@ def test_files_written_by_torch_2_5_with_numpy_1(tmp_path):
     resumes_like_a_trusted_load(job, EARLY)
 
 
-def test_preloading_such_a_file_works_and_the_configs_own_loads_stay_strict(tmp_path):
+def test_preloading_such_a_file_works_and_a_load_that_asks_to_be_strict_stays_so(tmp_path):
     extra = f"""
 checkpoint = {str(ROOT / "tests/data/torch-2.5.1-numpy-1/models/epoch.001.pt")!r}
 preload_from_files = {{"first": {{"filename": checkpoint, "init_for_train": True}}}}
@@ -92,7 +92,7 @@ num_epochs, learning_rate = 1, 0.0
 def get_model(_build=get_model, **_):
     import pickle, pytest
     with pytest.raises(pickle.UnpicklingError):
-        torch.load(checkpoint)
+        torch.load(checkpoint, weights_only=True)
     return _build()
 """
     write_config(tmp_path, extra=SINGLE + extra)

@@ -129,13 +129,14 @@ def test_a_script_of_that_name_elsewhere_is_left_alone(tmp_path):
 
 @strict
 @pytest.mark.skipif(not importlib.util.find_spec("onnxruntime"), reason="needs onnx and onnxruntime")
-def test_the_export_gives_the_graph_of_torch_2_5_and_the_configs_own_loads_stay_strict(tool, tmp_path):
+def test_the_export_gives_the_graph_of_torch_2_5_and_a_load_that_asks_to_be_strict_stays_so(tool, tmp_path):
     import onnx
     import onnxruntime
 
     other = shutil.copy(CHECKPOINT, tmp_path / "other.pt")
     extra = (HERE / "forward_step.py").read_text()
-    extra += f"import pickle, pytest\nwith pytest.raises(pickle.UnpicklingError): torch.load({str(other)!r})"
+    extra += "import pickle, pytest\nwith pytest.raises(pickle.UnpicklingError): "
+    extra += f"torch.load({str(other)!r}, weights_only=True)"
     arguments = "torch_export_to_onnx.py", write_config(tmp_path, extra=extra), CHECKPOINT, "model.onnx"
     if torch_version() >= (2, 9):
         failed(tool(*arguments, env=without("onnx_export")), "onnxscript")

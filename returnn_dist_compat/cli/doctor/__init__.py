@@ -11,7 +11,7 @@ import platform
 import sys
 
 from ...cluster import launchers
-from ..wording import hanging
+from .. import hanging
 from . import checks
 from .checks import Finding
 from .target import target_of

@@ -1,4 +1,4 @@
-"""Add gloo to a group that was started without a backend for the CPU: on all of its ranks, or on none."""
+"""Start a group by its plan, or add gloo to one that lacks a backend for the CPU: on all of its ranks, or on none."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from datetime import timedelta
 
 import torch.distributed as dist
 
-from ..backend.group import gloos
+from ..backend import group as default_group
+from ..backend.host import this_host
 from ..backend.mapping import Choice
-from ..backend.torch_internals import Creation, cpu_backend, registered_gloo
+from ..backend.torch_internals import Creation, backends_of, cpu_backend, registered_gloo
 from ..cluster import preflight
 from ..cluster.exchange import Exchange, Incomplete
 from ..cluster.preflight import Outcome, Status
@@ -18,8 +19,55 @@ from ..hooking.patching import Patches, Undo, for_groups
 from ..hooking.report import warn_once
 from . import torch_internals
 from .methods import give_role
-from .plan import Role
+from .plan import Action, Plan, Request, Role, World, plan_group
 from .state import state_of, states
+
+
+def start_group(creation: Creation) -> None:
+    request = Request(creation.backend, settings.forced_backend(), inherited=torch_internals.inherits_backend())
+    world = None if creation.is_default else _world()
+    plan = plan_group(request, this_host(creation.backend), world)
+    if world and world.role is not plan.role:
+        _announce(plan, creation, "a subgroup")
+    if plan.action is Action.ADD_GLOO:
+        _build_and_add_gloo(plan, creation)
+        return
+    if not world:
+        _announce(plan, creation, f"rank {creation.rank}")
+    # A program's own gloo needs nothing from us but the right address.
+    is_left_alone = plan.action is Action.OWN_GLOO and default_group.is_on_one_host(creation)
+    check = plan.action is not Action.AS_ASKED and not is_left_alone
+    group = default_group.build(creation, plan.backend, plan.choice, plan.refusal, check)
+    if group and cpu_backend(group) == "gloo":
+        give_role(group, plan.role)
+
+
+def _world() -> World:
+    group = dist.group.WORLD
+    return World("nccl" in backends_of(group).values(), bool(cpu_backend(group)), state_of(group).role)
+
+
+def _announce(plan: Plan, creation: Creation, who: str) -> None:
+    if plan.announce or plan.refusal:
+        default_group.announce(who, creation.backend, plan.choice, plan.refusal)
+
+
+def _build_and_add_gloo(plan: Plan, creation: Creation) -> None:
+    if not creation.is_default:
+        group = creation.build(plan.backend)
+        if group:
+            add_gloo_to_subgroup(group, creation.global_ranks)
+        return
+    exchange = Exchange(creation.store, creation.rank, creation.size)
+    status, reason = _check_for_added_gloo(exchange, plan.choice, creation.timeout)
+    if status is Status.MUST_STOP:
+        preflight.stop_all_ranks(exchange, reason)
+    group = creation.build(plan.backend)
+    if group and not cpu_backend(group):
+        obstacle = add_gloo(group, creation.global_ranks) if status is Status.PASSED else reason
+        warn_of(obstacle, creation.rank)
+        if not obstacle:
+            _announce(plan, creation, f"rank {creation.rank}")
 
 
 def ensure_cpu_backend(group: dist.ProcessGroup | None = None) -> None:
@@ -63,7 +111,7 @@ def warn_of(obstacle: str | None, rank: int) -> None:
         warn_once(f"rank {rank} goes on without a backend for CPU tensors", f": {obstacle} {settings.WAY_OUT}")
 
 
-def check_for_added_gloo(exchange: Exchange, choice: Choice, timeout: timedelta) -> Outcome:
+def _check_for_added_gloo(exchange: Exchange, choice: Choice, timeout: timedelta) -> Outcome:
     if exchange.size == 1 or not settings.preflight_is_on():
         return Outcome(Status.PASSED)
     return preflight.run(exchange, choice, timeout, gloo_is_optional=True)
@@ -90,7 +138,7 @@ def add_gloo(group: dist.ProcessGroup, global_ranks: list[int]) -> str | None:
             return obstacle
         state.open_files = open_files
     torch_internals.register_gloo(group, gloo)
-    gloos[group] = gloo
+    default_group.gloos[group] = gloo
     give_role(group, Role.ADDED)
     return None
 
@@ -99,7 +147,7 @@ def _check_and_add(group: dist.ProcessGroup, global_ranks: list[int]) -> str | N
     if not dist.is_gloo_available():
         return "this torch has no gloo."
     choice = Choice(torch_internals.backends_with_gloo(group), "the group was started so")
-    outcome = check_for_added_gloo(_exchange_within(group), choice, torch_internals.timeout_of(group))
+    outcome = _check_for_added_gloo(_exchange_within(group), choice, torch_internals.timeout_of(group))
     return add_gloo(group, global_ranks) if outcome.status is Status.PASSED else outcome.reason
 
 

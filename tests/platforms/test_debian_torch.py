@@ -1,0 +1,39 @@
+"""Debian 13's torch 2.6, which has MPI and lacks libuv, with its Open MPI 5."""
+
+import re
+
+import pytest
+from support import NEW, PACKAGE, ROOT, STOCK, failed, passed
+from support.training import NO_WORKERS, dev_error, write_config
+
+pytestmark = pytest.mark.platform
+# The command has a mount namespace of its own.
+INSIDE = """
+for path in /dev /proc /sys "$2" "$3"; do mkdir -p "$1$path" && mount --rbind "$path" "$1$path" || exit; done
+root=$1 folder=$3 && shift 3 && cp /etc/hosts "$root/etc" && exec chroot "$root" env -C "$folder" PATH=/usr/bin "$@"
+"""
+
+
+@pytest.fixture
+def train(software, hosts, tmp_path):
+    system = software("debian-13", "root and debootstrap")
+
+    def by_mpirun(backend, env=None, extra=NO_WORKERS):
+        config = write_config(tmp_path, extra=f"{extra}torch_distributed = {{'backend': {backend!r}}}")
+        command = ["mpirun", "--oversubscribe", "-np", 2, "python3", "-B", PACKAGE / "launch.py", config]
+        return hosts.run(["sh", "-c", INSIDE, "sh", system, ROOT, tmp_path, *command], env, NEW)
+
+    return by_mpirun
+
+
+def test_our_rendezvous_needs_no_libuv(train, tmp_path):
+    failed(train("gloo", STOCK), "RANK expected, but not set")
+    passed(train("gloo"))
+    assert dev_error(tmp_path) < 0.05
+
+
+@pytest.mark.parametrize("backend", ["mpi", "cpu:mpi,cuda:mpi"])
+def test_a_config_with_the_backend_mpi_trains(train, tmp_path, backend):
+    failed(train(backend, STOCK), re.compile("KeyError: 'LOCAL_RANK'|RANK expected, but not set"))
+    passed(train(backend))
+    assert dev_error(tmp_path) < 0.05
