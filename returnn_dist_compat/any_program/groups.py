@@ -19,14 +19,16 @@ from ..hooking.patching import Patches, Undo, for_groups
 from ..hooking.report import warn_once
 from . import torch_internals
 from .methods import give_role
-from .plan import Action, Plan, Request, Role, World, plan_group
+from .plan import Action, Plan, Role, World, plan_group
 from .state import state_of, states
 
 
 def start_group(creation: Creation) -> None:
-    request = Request(creation.backend, settings.forced_backend(), inherited=torch_internals.inherits_backend())
-    world = None if creation.is_default else _world()
-    plan = plan_group(request, this_host(creation.backend), world)
+    world, host = None, this_host(creation.backend)
+    if not creation.is_default:
+        default = dist.group.WORLD
+        world = World("nccl" in backends_of(default).values(), bool(cpu_backend(default)), state_of(default).role)
+    plan = plan_group(creation.backend, host, world, settings.forced_backend(), torch_internals.inherits_backend())
     if world and world.role is not plan.role:
         _announce(plan, creation, "a subgroup")
     if plan.action is Action.ADD_GLOO:
@@ -40,11 +42,6 @@ def start_group(creation: Creation) -> None:
     group = default_group.build(creation, plan.backend, plan.choice, plan.refusal, check)
     if group and cpu_backend(group) == "gloo":
         give_role(group, plan.role)
-
-
-def _world() -> World:
-    group = dist.group.WORLD
-    return World("nccl" in backends_of(group).values(), bool(cpu_backend(group)), state_of(group).role)
 
 
 def _announce(plan: Plan, creation: Creation, who: str) -> None:

@@ -17,12 +17,6 @@ class Role(enum.Enum):
     IN_PLACE_OF_NCCL = enum.auto()  # all tensors get NCCL's results
 
 
-class Request(NamedTuple):
-    backend: str  # as the program gave it
-    forced: str = ""  # the value of RETURNN_DIST_COMPAT_BACKEND
-    inherited: bool = False  # a subgroup that names no backend, and so has the world's
-
-
 class World(NamedTuple):
     """The default group, as a subgroup finds it."""
 
@@ -36,7 +30,6 @@ class Action(enum.Enum):
     OWN_GLOO = enum.auto()  # the program wants gloo alone
     BUILD_WITH_GLOO = enum.auto()  # torch builds gloo with the group, beside the accelerator's backend or alone
     ADD_GLOO = enum.auto()  # torch builds the group as asked, which keeps its name and options; gloo comes after
-    STOP = enum.auto()
 
 
 class Plan(NamedTuple):
@@ -45,13 +38,13 @@ class Plan(NamedTuple):
     choice: Choice  # what will serve the group in the end, and why
     role: Role = Role.LEFT_ALONE
     announce: bool = False
-    refusal: str | None = None  # with STOP
+    refusal: str | None = None  # why the group must not start at all
 
 
-def plan_group(request: Request, host: Host, world: World | None = None) -> Plan:
-    """`world` is None for the default group. Raises InvalidSetting for a bad request that torch would not see."""
-    asked = request.backend
-    forced = "" if world or asked in ("mpi", "fake") else request.forced
+def plan_group(asked: str, host: Host, world: World | None = None, forced: str = "", inherited: bool = False) -> Plan:
+    """`world` is None for the default group. `forced` is the value of our variable, and `inherited` is for a subgroup
+    that names no backend. Raises InvalidSetting for a bad request that torch would not see."""
+    forced = "" if world or asked in ("mpi", "fake") else forced
     if world and world.has_nccl:
         host = host._replace(has_gpu=lambda: True)  # what the world has on NCCL never leaves it
     try:
@@ -61,7 +54,7 @@ def plan_group(request: Request, host: Host, world: World | None = None) -> Plan
             raise
         return Plan(Action.AS_ASKED, asked, Choice(asked, "torch knows best what is wrong with it"))
     if refusal := lost_gpus(choice, host):
-        return Plan(Action.STOP, choice.backend, choice, refusal=refusal)
+        return Plan(Action.BUILD_WITH_GLOO, choice.backend, choice, refusal=refusal)
 
     served = parse(forced or asked, host)
     backend = asked
@@ -69,7 +62,7 @@ def plan_group(request: Request, host: Host, world: World | None = None) -> Plan
         backend = ",".join(map(":".join, served.items())) if ":" in forced else forced.lower()
 
     if choice.backend == "gloo":
-        stands_in = "nccl" in asked or (request.inherited and world and world.role is Role.IN_PLACE_OF_NCCL)
+        stands_in = "nccl" in asked or (inherited and world and world.role is Role.IN_PLACE_OF_NCCL)
         if stands_in:
             return Plan(Action.BUILD_WITH_GLOO, "gloo", choice, Role.IN_PLACE_OF_NCCL, announce="nccl" in asked)
         if forced or not served:

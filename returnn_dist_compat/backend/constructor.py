@@ -8,7 +8,7 @@ import sys
 from datetime import timedelta
 from typing import Any
 
-from ..cluster import variables, with_or_without_libuv
+from ..cluster import has_launcher, require_variables, with_or_without_libuv
 from ..hooking import settings
 from ..hooking.patching import Function, Patches, intercepting
 from ..hooking.record import is_on
@@ -39,7 +39,7 @@ def construct(original: Function, context: object, *args: Any, **kwargs: Any) ->
     # Whoever else has wrapped torch's init may have a rendezvous of their own.
     given = [*args, *kwargs.values(), _given_config.get()]
     has_stock_init = torch_internals.is_torchs_own_init(dist.init_process_group)
-    if is_on("launchers") and has_stock_init and variables.has_launcher():
+    if is_on("launchers") and has_stock_init and has_launcher():
         from ..cluster import rank_env
 
         options = next((value for value in given if isinstance(value, dict)), {})
@@ -61,7 +61,7 @@ def construct(original: Function, context: object, *args: Any, **kwargs: Any) ->
         # 4. The mapping: no backend, or "nccl", becomes "cpu:gloo,cuda:nccl".
         choice = host.choose_for_config(backend, _find_config(given))
         if has_stock_init and choice.backend not in ("mpi", "fake") and not args:
-            variables.require(kwargs)
+            require_variables(kwargs)
         refusal = mapping.lost_gpus(choice, host.this_host(backend))
         group.announce(f"rank {os.environ.get('RANK', '?')}", backend, choice, refusal)
 

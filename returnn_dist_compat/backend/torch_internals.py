@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 from ..cluster.exchange import Store
-from ..hooking.patching import Function, Patches, Undo, intercepting, without_our_wrappers
+from ..hooking.patching import Function, Patches, Undo, intercepting, originals
 
 _CPU = torch.device("cpu")
 # Every group but a split one is built by this function, which its callers look up by name each time.
@@ -46,7 +46,7 @@ def other_accelerator() -> str | None:
 
 
 def is_torchs_own_init(function: Function) -> bool:
-    return without_our_wrappers(function) is c10d.init_process_group
+    return is_torchs_own_init(originals[function]) if function in originals else function is c10d.init_process_group
 
 
 def let_mpi_serve_cuda(patches: Patches) -> None:

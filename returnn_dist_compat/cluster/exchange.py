@@ -44,6 +44,7 @@ class Exchange:
     def __init__(self, store: Store, rank: int, size: int) -> None:
         self.store, self.rank, self.size = store, rank, size
         self._step = 0
+        self._nap_of_the_others = max(_NAP, size / 2000)  # together they send the store a bounded number of requests
         # Store keys outlive a torchrun restart, and its restart count differs between hosts.
         # So rank 0 draws a token for each exchange, and all other keys lie under it.
         self._token: str | None = None
@@ -87,7 +88,7 @@ class Exchange:
                 if self.store.add(self._key("leaving"), 0) >= self.size:
                     break
         if not self.rank:
-            time.sleep(0.04 + 2 * self._nap_of_the_others())
+            time.sleep(0.04 + 2 * self._nap_of_the_others)
 
     def _collect_notes(self, note: object, decide: Callable[[list[Any]], Replies], timeout: float) -> Incomplete | None:
         if not self._step:
@@ -95,7 +96,8 @@ class Exchange:
             self._post(_TOKEN, self._token)
         notes = [note]
         for _ in self._polls(timeout):
-            notes += map(json.loads, self._read_notes(len(notes)))
+            while len(notes) < self.size and (text := self._read(self._key(f"note/{len(notes)}"))):
+                notes.append(json.loads(text))
             if len(notes) == self.size:
                 replies = decide(notes)
                 self.store.set(self._key("reply"), json.dumps(replies.common))
@@ -108,14 +110,6 @@ class Exchange:
             if self._state():
                 break
         return Incomplete(f"rank {len(notes)} did not take part")
-
-    def _read_notes(self, first: int) -> Iterator[str]:
-        """Those of the ranks from `first` on, up to one that is missing."""
-        for rank in range(first, self.size):
-            text = self._read(self._key(f"note/{rank}"))
-            if text is None:
-                return
-            yield text
 
     def _send_note(self, note: object, timeout: float) -> Incomplete | None:
         if self._step:
@@ -180,11 +174,8 @@ class Exchange:
     def _key(self, name: str) -> str:
         return f"{_ROOT}/{PROTOCOL}/{self._token}/{self._step}/{name}"
 
-    def _nap_of_the_others(self) -> float:
-        return max(_NAP, self.size / 2000)  # so that together they send the store a bounded number of requests
-
     def _polls(self, seconds: float) -> Iterator[None]:
-        longest = self._nap_of_the_others() if self.rank else _NAP
+        longest = self._nap_of_the_others if self.rank else _NAP
         deadline, nap = time.monotonic() + seconds, longest / (16 if self.size < 100 else 1)
         yield
         while time.monotonic() < deadline:

@@ -150,14 +150,12 @@ def grouped(notes: Sequence[RankReport], values: Sequence[str | None]) -> list[t
     for rank, (note, value) in enumerate(zip(notes, values)):
         if value:
             groups.setdefault(value, {}).setdefault(note.host, []).append(rank)
-    return [
-        (value, shortened((f"{host} ({_ranks(ranks)})" for host, ranks in hosts.items()), ", "))
-        for value, hosts in sorted(groups.items(), key=lambda group: len(group[1]))
-    ]
 
+    def who(host: str, ranks: list[int]) -> str:
+        return f"{host} ({'rank' if len(ranks) == 1 else 'ranks'} {shortened(map(str, ranks), ', ')})"
 
-def _ranks(ranks: Sequence[int]) -> str:
-    return ("rank " if len(ranks) == 1 else "ranks ") + shortened(map(str, ranks), ", ")
+    rarest_first = sorted(groups.items(), key=lambda group: len(group[1]))
+    return [(value, shortened(map(who, hosts, hosts.values()), ", ")) for value, hosts in rarest_first]
 
 
 def shortened(items: Iterable[str], separator: str = "; ", most: int = 8) -> str:

@@ -47,20 +47,13 @@ def select_gloo_interface(rank: int, peers: list[str]) -> bool:
         return True
     # On the master, MASTER_ADDR is often loopback too. So route towards a peer, and towards the master last.
     for source in map(network.source_towards, [*peers, os.environ.get("MASTER_ADDR", "")]):
-        name = source and _interface_with(source)
-        if name:
-            os.environ[network.IFNAME] = name
-            say(f"rank {rank} sets {network.IFNAME}={name} ({source}), because {binding.origin}")
-            return True
+        for name, addresses in (network.interfaces() or {}).items():
+            # gloo takes an interface's first address, so that has to be of the same family.
+            if source and source in addresses and (":" in source) == (":" in addresses[0]):
+                os.environ[network.IFNAME] = name
+                say(f"rank {rank} sets {network.IFNAME}={name} ({source}), because {binding.origin}")
+                return True
     return False
-
-
-def _interface_with(address: str) -> str | None:
-    """The interface that has `address`, if gloo would bind it in the same family: it takes the first address."""
-    for name, addresses in (network.interfaces() or {}).items():
-        if address in addresses and (":" in address) == (":" in addresses[0]):
-            return name
-    return None
 
 
 def find_obstacle(exchange: Exchange, notes: list[RankReport], several_hosts: bool, is_optional: bool) -> str | None:

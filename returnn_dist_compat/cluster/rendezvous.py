@@ -89,7 +89,9 @@ class _Search:
 
     def call_rank_0(self) -> Master:
         failures: dict[str, str] = {}
-        hosts = self._named_hosts()
+        hosts = [self._host or "127.0.0.1"] if self._host or self._is_local else list(self._info.rendezvous.hosts)
+        if self._info.launcher == "srun" and not self._host:
+            hosts = [_address_from_slurm(host) for host in hosts]
         while True:
             for host in dict.fromkeys([*self._noted_hosts(), *hosts]):
                 for port in self._ports:
@@ -169,12 +171,6 @@ class _Search:
             if self._needs_note and self._note.name in os.listdir(self._note.parent):
                 return list(json.loads(self._note.read_text("ascii")))
         return []
-
-    def _named_hosts(self) -> list[str]:
-        if self._host or self._is_local:
-            return [self._host or "127.0.0.1"]
-        hosts = self._info.rendezvous.hosts
-        return [_address_from_slurm(host) if self._info.launcher == "srun" else host for host in hosts]
 
 
 def _failure(why: str) -> str:

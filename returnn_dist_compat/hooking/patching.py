@@ -21,7 +21,7 @@ _INHERITED = object()
 _lock = threading.RLock()
 # Patches that were undone while another lay on top, with what each had replaced. They go when that one goes.
 _covered: dict[tuple[int, str, int], tuple[object, object]] = {}
-_originals: weakref.WeakKeyDictionary[Function, Function] = weakref.WeakKeyDictionary()
+originals: weakref.WeakKeyDictionary[Function, Function] = weakref.WeakKeyDictionary()  # by our wrapper
 
 
 class Patches:
@@ -94,12 +94,6 @@ def version_of(library: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", importlib.import_module(library).__version__)[:2])
 
 
-def without_our_wrappers(function: Function) -> Function:
-    while function in _originals:
-        function = _originals[function]
-    return function
-
-
 def _replace(owner: object, name: str, value: object) -> Undo:
     """If someone else has set the attribute by the time of the undo, theirs stays."""
     with _lock:
@@ -130,7 +124,7 @@ def _wrap(owner: object, name: str, wrapper: Function, only_thread: int | None) 
     with _lock:
         is_classmethod = isinstance(vars(owner).get(name), classmethod)
         original = getattr(owner, name).__func__ if is_classmethod else getattr(owner, name)
-        _originals[functools.update_wrapper(patched, original)] = original
+        originals[functools.update_wrapper(patched, original)] = original
         restore = _replace(owner, name, classmethod(patched) if is_classmethod else patched)
 
     def undo() -> None:

@@ -101,15 +101,11 @@ class _Loader:
             module.__spec__.loader = self._real
         self._real.exec_module(module)
         if module is sys.modules.get(name := module.__name__):
-            _after_import(name)
-
-
-def _after_import(module: str) -> None:
-    for key in [key for key in _applied if key[0] == module]:  # the module was reloaded
-        _applied.pop(key).undo()
-    # The import of RETURNN also brings the fixes for torch into scope.
-    for name in ("torch", "torch.onnx") if module == "returnn" else (module,):
-        _apply(name)
+            for key in [key for key in _applied if key[0] == name]:  # the module was reloaded
+                _applied.pop(key).undo()
+            # The import of RETURNN also brings the fixes for torch into scope.
+            for awaited in ("torch", "torch.onnx") if name == "returnn" else (name,):
+                _apply(awaited)
 
 
 def _apply(module: str) -> None:

@@ -33,8 +33,8 @@ FIXES = {
         "any RETURNN with `torch_distributed` that torchrun does not start",
         {
             **_CONSTRUCTOR,
-            "returnn.config": "cluster.variables:patch_config",
-            "returnn.log": "cluster.variables:patch_log",
+            "returnn.config": "cluster:patch_config",
+            "returnn.log": "cluster:patch_log",
         },
     ),
     "ddp_iterations": Fix(

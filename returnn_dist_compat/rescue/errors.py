@@ -138,10 +138,6 @@ KNOWN_ERRORS = {
     "the config holds an array that numpy has shortened": Error(
         _ours("shortened-array", "numpy has shortened this array"), "Give it a list in its place.", keeps_hash=False
     ),
-    "this torch cannot write the ONNX graph of torch 2.5": Error(
-        _ours("no-exporter", "no longer has the TorchScript exporter"),
-        "Run the export with an older torch, and give that `returnn_python_exe` a `hash_overwrite`.",
-    ),
     # The cluster and its hardware.
     "the job has reached its time limit": Error(["DUE TO TIME LIMIT"], _AGAIN, kind="end"),
     "the job was preempted or requeued": Error(["DUE TO PREEMPTION", "DUE TO JOB REQUEUE"], _AGAIN, kind="end"),
@@ -213,13 +209,8 @@ KNOWN_ERRORS = {
     ),
     # What the job's Python lacks.
     "this torch, or another module, needs numpy 1": Error(
-        [
-            "compiled using NumPy 1.x",
-            "Could not infer dtype of numpy.",
-            "Numpy is not available",
-            "_ARRAY_API not found",
-        ]
-        + ["numpy.dtype size changed", "numpy.core.multiarray failed to import"],
+        ["compiled using NumPy 1.x", "Could not infer dtype of numpy.", "Numpy is not available"]
+        + ["_ARRAY_API not found", "numpy.dtype size changed", "numpy.core.multiarray failed to import"],
         "Install `numpy<2` for the job's Python, or update that module. torch works with numpy 2 from 2.3.",
     ),
     "this torch has no libuv": Error(["without libuv support"], "Set USE_LIBUV=0."),

@@ -130,19 +130,16 @@ def _examine_task(job: Path, files: Collection[str], task: Task) -> Task:
     last_sign = max(_time_of(job / file) for file in task.files)
     # A later submission means that the task waits in the queue. In a copy, the files' times say much less.
     is_a_copy = "current_time" in recorded and last_sign - time.mktime(time.strptime(recorded["current_time"])) > 600
-    if state is None or (
-        state != "error" and _time_of(job / f"submit_log.{name}") > last_sign + (3600 if is_a_copy else 60)
-    ):
+    is_queued = _time_of(job / f"submit_log.{name}") > last_sign + (3600 if is_a_copy else 60)
+    if state is None or (state != "error" and is_queued):
         return task
     has_ended = logs.HAS_ENDED in reading.facts or bool(reading.cause and reading.cause.error.kind in ("end", "kill"))
     is_gone = recorded.get("host") == socket.gethostname() and not os.path.exists(f"/proc/{recorded.get('pid', '')}")
     may_be_alive = usage in files and not (has_ended or is_gone) and _time_of(job / usage) > _time_of(job / marker) + 5
     if may_be_alive and time.time() - last_sign < _HEARTBEAT and not is_a_copy:
         return task
-    earlier = [_read_end(job / file).cause for file in aside if file not in interrupted]
-    return Task(
-        name, number, task.files, state, path, reading, can_resume, may_be_alive, [c and c.name for c in earlier]
-    )
+    earlier = [cause.name for file in aside if file not in interrupted and (cause := _read_end(job / file).cause)]
+    return Task(name, number, task.files, state, path, reading, can_resume, may_be_alive, earlier)
 
 
 def resume_round(files: Collection[str], task: Task) -> str:

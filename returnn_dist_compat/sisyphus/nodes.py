@@ -57,9 +57,8 @@ def _one_training(job: Job, command: Sequence[str], worker: RankInfo | None) -> 
     launch, arguments = list(command[:start]), list(command[start:])
     was_mpirun = launch[0] == "mpirun"
     if was_mpirun:
-        if not (
-            set(launch[:-1]) <= {*_I6_CORES_MPIRUN, str(ranks)} and _needs_torchrun(job, launch, arguments, worker)
-        ):
+        is_i6_cores = set(launch[:-1]) <= {*_I6_CORES_MPIRUN, str(ranks)}
+        if not (is_i6_cores and _needs_torchrun(job, launch, arguments, worker)):
             return None
         options = [f"--nnodes={nodes}", f"--nproc-per-node={ranks}", "--tee=3"]
         launch, arguments = [python], [_TORCHRUN, *(["--standalone"] if nodes == 1 else []), *options, *arguments]

@@ -18,6 +18,7 @@ from typing import Any, Mapping
 from ..hooking.patching import Function, intercepting
 from .files import Job
 
+_slot_names = copyreg._slotnames  # type: ignore[attr-defined]
 _DEFAULT_GETSTATE = getattr(object, "__getstate__", None)
 # Their state holds caches or internals, which we can work out for another Python only in the usual cases.
 _UNSURE = (pathlib.PurePath, enum.Flag, AttributeError, ImportError, NameError, SyntaxError)
@@ -56,7 +57,7 @@ class OtherPython:
             return False
         if isinstance(value, enum.Enum):
             return self.sees_enum_changes or isinstance(value, enum.Flag)
-        return self._takes_any_getstate and bool(not getattr(value, "__dict__", None) or _slots(value))
+        return self._takes_any_getstate and bool(not getattr(value, "__dict__", None) or _slot_names(type(value)))
 
     def is_unsure(self, value: object) -> bool:
         if isinstance(value, pathlib.PurePath):
@@ -90,7 +91,7 @@ class OtherPython:
                 return rehash_here(job)
 
     def _default_state(self, value: Any) -> object:
-        slots = _attributes(value, _slots(value))
+        slots = _attributes(value, _slot_names(type(value)))
         if isinstance(value, pathlib.PurePath):
             slots = self._slots_of_path(value, slots)
         attributes = getattr(value, "__dict__", None) or None
@@ -130,10 +131,6 @@ def rehash_here(job: Job) -> str:
     code = inspect.unwrap(type(job).__init__).__code__
     arguments = {**dict.fromkeys(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]), **job._sis_kwargs}
     return f"{type(job).__name__}.{type(job).hash(arguments)}"
-
-
-def _slots(value: object) -> list[str]:
-    return copyreg._slotnames(type(value))  # type: ignore[attr-defined, no-any-return]
 
 
 def _attributes(value: object, names: list[str]) -> dict[str, Any]:

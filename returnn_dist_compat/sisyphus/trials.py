@@ -41,8 +41,8 @@ def backend_under_torchrun(python: str, arguments: Sequence[str]) -> str | None:
     return _run([python, arguments[0], "before.py", arguments[1], "after.py"], files)[0]  # type: ignore[no-any-return]
 
 
-def ask_returnn(command: Sequence[str], expression: str, **options: Any) -> tuple[Any, str]:
-    """The value of `expression` in a config, with `command` as rnn.py. See `_run`."""
+def ask(command: Sequence[str], expression: str, **options: Any) -> tuple[str | None, str]:
+    """The value of `expression` in a file that `command` runs, as Python does a script and rnn.py a config."""
     return _run([*command, "ask.py"], {"ask.py": _TELL.format(expression)}, **options)
 
 

@@ -1,7 +1,5 @@
 """From torch 2.6, `torch.load` defaults to `weights_only=True`, and refuses files that RETURNN has written."""
 
-from __future__ import annotations
-
 import contextvars
 import sys
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from ..hooking import record
 from ..hooking.patching import Function, Patches, importers, version_of
 
-_optimizer_options: contextvars.ContextVar[object] = contextvars.ContextVar("optimizer", default=None)
+_optimizer_options: "contextvars.ContextVar[object]" = contextvars.ContextVar("optimizer", default=None)
 
 
 def patch_torch(torch: Any, patches: Patches) -> None:

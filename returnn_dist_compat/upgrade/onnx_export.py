@@ -1,10 +1,9 @@
 """From torch 2.9, `torch.onnx.export` defaults to another exporter, which many earlier calls do not fit."""
 
-import inspect
 from typing import Any
 
 from ..hooking.patching import Function, Patches, version_of
-from ..hooking.report import say, tagged
+from ..hooking.report import say
 
 _OPSET_OF_TORCH_2_5 = 17
 _CHOOSE_AN_EXPORTER = {"dynamo", "dynamic_shapes", "custom_translation_table"}
@@ -23,9 +22,6 @@ def _export(original: Function, *args: Any, **kwargs: Any) -> object:
         has_chosen = any(kwargs.get(name) is not None for name in _CHOOSE_AN_EXPORTER)
         if has_chosen or (len(args) < 3 and kwargs.get("f") is None):
             raise
-        if "dynamo" not in inspect.signature(original).parameters:
-            text = "This torch no longer has the TorchScript exporter, which may have served this call."
-            raise RuntimeError(tagged("no-exporter", text)) from error
         say(f"torch's new ONNX exporter has failed with {type(error).__name__}, so this export uses that of torch 2.5")
     kwargs.update(dynamo=False, opset_version=kwargs.get("opset_version") or _OPSET_OF_TORCH_2_5)
     return original(*args, **kwargs)

@@ -1,7 +1,5 @@
 """What numpy, Python and torch have removed, and RETURNN uses. Only RETURNN sees numpy's and Python's names again."""
 
-from __future__ import annotations
-
 import array
 from typing import Any
 
@@ -30,7 +28,7 @@ def patch_numpy(module: Any, patches: Patches) -> None:
     """numpy 2.3 removed the binary `fromstring`, and 2.4 the argument `newshape`."""
     import numpy
 
-    def fromstring(string: str | bytes, dtype: object = float, count: int = -1, *, sep: str = "") -> object:
+    def fromstring(string: "str | bytes", dtype: object = float, count: int = -1, *, sep: str = "") -> object:
         if sep:
             return numpy.fromstring(string, dtype, count, sep=sep)
         return numpy.frombuffer(string.encode() if isinstance(string, str) else string, dtype, count).copy()

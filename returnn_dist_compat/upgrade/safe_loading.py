@@ -11,22 +11,19 @@ import enum
 import functools
 import importlib.util
 import inspect
+import io
 import os
 import pickle
 import pickletools
 import re
 import zipfile
-from typing import IO, Any, Iterator
+from typing import Any, Iterator
 
 from ..hooking.patching import Function, failing_open, intercepting
 from ..hooking.report import tagged
 
 _PLAIN_TYPES = "?bhilqBHILQefdgFDGSUMm"  # truth values, numbers, text and times; never "O", which holds any object
 _ALLOWED = "_get_user_allowed_globals"
-
-
-class Refused(pickle.UnpicklingError):
-    """The file needs an object that is not allowed."""
 
 
 class Damaged(pickle.UnpicklingError, RuntimeError):
@@ -65,7 +62,7 @@ def _explain(file: object, error: Exception, names_damage: bool) -> Exception | 
         "torch.serialization.add_safe_globals([...]), or keep the config and its hash by setting "
         "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1 for the job."
     )
-    return Refused(tagged("refused-object", text))
+    return pickle.UnpicklingError(tagged("refused-object", text))
 
 
 def _damage(path: str | os.PathLike[str]) -> str | None:
@@ -74,27 +71,20 @@ def _damage(path: str | os.PathLike[str]) -> str | None:
         return None
     try:
         with open(path, "rb") as file:
-            is_archive = file.read(2) == b"PK"
-            file.seek(0)
-            if is_archive:
-                _read_archive(file)
-            else:
-                _read_plain_pickles(file)
+            _read_pickles(file)
     except Exception as error:
         return f"{os.path.getsize(path)} bytes; {error}"
     return None
 
 
-def _read_archive(file: IO[bytes]) -> None:
-    with zipfile.ZipFile(file) as archive:
+def _read_pickles(file: io.BufferedReader) -> None:
+    """The format of torch before 1.6 is five pickles, of which the first holds a magic number."""
+    if file.peek(2).startswith(b"PK"):
+        archive = zipfile.ZipFile(file)
         entry = next(entry for entry in archive.infolist() if entry.filename.endswith("/data.pkl"))
         if entry.CRC:  # torch can be told to write none
             list(pickletools.genops(archive.read(entry)))
-
-
-def _read_plain_pickles(file: IO[bytes]) -> None:
-    """The format of torch before 1.6 is five pickles, of which the first holds a magic number."""
-    if 0x1950A86A20F9469CFC6C in [argument for _, argument, _ in pickletools.genops(file)]:
+    elif 0x1950A86A20F9469CFC6C in [argument for _, argument, _ in pickletools.genops(file)]:
         for _ in range(4):
             list(pickletools.genops(file))
     elif file.read(1):

@@ -71,7 +71,7 @@ def test_one_screen_says_what_stock_does_and_what_we_do():
     for part in (
         "GPUs: 0; backends: gloo",
         f"RETURNN {NEW}",
-        "is on at start-up, through /",
+        "is installed for this Python, and on at start-up",
         "gloo takes ",
         "asks for torch_distributed = {'backend': 'nccl'}",
         "RETURNN gives torch the backend 'nccl', and fails",

@@ -233,5 +233,5 @@ def test_an_enums_member_loads_by_its_name_and_no_other_attribute_does(reload):
     """So Python 3.11.2, which Debian 12 has, pickles it."""
     options = {"decay": Decay.SOME}
     assert reload(Call(getattr, Decay, "SOME"), options) is Decay.SOME
-    with pytest.raises(safe_loading.Refused, match="getattr.Decay, '__class__'"):
+    with pytest.raises(pickle.UnpicklingError, match="getattr.Decay, '__class__'"):
         reload(Call(getattr, Decay, "__class__"), options)

@@ -13,7 +13,6 @@ import sys
 from ...cluster import launchers
 from .. import hanging
 from . import checks
-from .checks import Finding
 from .target import target_of
 
 
@@ -29,7 +28,10 @@ def run(path: str | None, as_json: bool) -> int:
         listed = [finding._asdict() for finding in findings]
         print(json.dumps({"ok": not failed, "findings": listed, "not_tried": not_tried}, indent=2))
     else:
-        _print(findings)
+        for check, status, text, fix in findings:
+            print(hanging(f"{status.upper():5}{check:11}", text))
+            if fix:
+                print(hanging(" " * 11 + "fix: ", fix))
         verdict = "would not start." if failed else f"would start. Not tried: {', '.join(not_tried)}."
         print(hanging("", f"{'The' if path else 'A'} job {verdict}"))
     return int(bool(failed))
@@ -41,10 +43,3 @@ def _own_rank() -> int:
     except (ValueError, IndexError):  # a finding says so
         return 0
     return info.rank if info else 0
-
-
-def _print(findings: list[Finding]) -> None:
-    for check, status, text, fix in findings:
-        print(hanging(f"{status.upper():5}{check:11}", text))
-        if fix:
-            print(hanging(" " * 11 + "fix: ", fix))

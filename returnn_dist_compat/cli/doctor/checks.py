@@ -45,8 +45,8 @@ class Evidence:
         return processes.run_trial(self.target, with_us=False) if has_something_to_try else Report()
 
     @functools.cached_property
-    def start_up_file(self) -> str | None:
-        return processes.start_up_file(self.target)
+    def installed_release(self) -> str | None:
+        return processes.installed_release(self.target)
 
     @property
     def is_switched_off(self) -> bool:
@@ -59,7 +59,8 @@ class Evidence:
 
 def run_all(target: Target) -> tuple[list[Finding], list[str]]:
     """The findings, and what was not tried."""
-    evidence, findings = Evidence(target), []
+    evidence = Evidence(target)
+    findings: list[Finding] = []
     checks: dict[str, Callable[[Evidence], Iterator[Finding]]] = {
         "python": _software,
         "hook": _hook,
@@ -72,8 +73,7 @@ def run_all(target: Target) -> tuple[list[Finding], list[str]]:
     }
     for name, check in checks.items():
         try:
-            for finding in check(evidence):
-                findings.append(finding)
+            findings += check(evidence)  # which keeps what it has found before a crash
         except Exception as error:
             text = f"this check has crashed: {type(error).__name__}: {error}"
             findings.append(Finding(name, "fail", text, "The other findings still hold."))
@@ -129,8 +129,8 @@ def _hook(evidence: Evidence) -> Iterator[Finding]:
             yield Finding("hook", "fail", f"the job's entry fails: {output}", fix)
         else:
             yield Finding("hook", status, f"the job would run as on stock: {output}", fix)
-    elif evidence.start_up_file:
-        yield Finding("hook", "ok", f"{__version__} is on at start-up, through {evidence.start_up_file}")
+    elif evidence.installed_release:
+        yield Finding("hook", "ok", f"{evidence.installed_release} is installed for this Python, and on at start-up")
     elif stock.imports_us:
         yield Finding("hook", "ok", f"{__version__} is not on at start-up, but the config imports it")
     elif target.job:
@@ -229,15 +229,14 @@ def _collectives(evidence: Evidence) -> Iterator[Finding]:
         reports = [run(2, requested=requested, device=hooked.device)]
     for report in reports:
         if report.failed_ranks and not evidence.has_failed:
-            yield Finding(
-                "ranks", "fail", f"{report.failed_ranks} other ranks found a fault.", "Read what they printed."
-            )
+            text = f"{report.failed_ranks} other ranks found a fault."
+            yield Finding("ranks", "fail", text, "Read what they printed.")
         if report.error:
             status = "fail" if evidence.needs_a_group else "warn"
             yield Finding("collective", status, _short(report.error), _advice(report.error))
         else:
             yield Finding("collective", "ok", str(report.summed))
-        is_on = evidence.start_up_file or evidence.stock.imports_us or evidence.target.entry
+        is_on = evidence.installed_release or evidence.stock.imports_us or evidence.target.entry
         if report.chose_an_interface and (evidence.is_switched_off or not is_on):  # the job would not
             yield Finding("address", "fail", "needs the hook to reach the other hosts.", WAYS_IN)
 

@@ -17,13 +17,7 @@ from ...sisyphus import trials
 from .target import Target
 
 _MARK = "returnn_dist_compat reports: "
-_AT_START_UP = f"""
-import os, site, sys
-name = "returnn_dist_compat" + (".start" if sys.version_info >= (3, 15) else ".pth")
-files = [os.path.join(folder, name) for folder in [*site.getsitepackages(), site.getusersitepackages()]]
-if sys.modules["returnn_dist_compat"].is_installed():
-    print({_MARK!r}, next(filter(os.path.isfile, files), "sitecustomize or another start-up file"))
-"""
+_RELEASE = "(us := sys.modules.get('returnn_dist_compat')) and us.is_installed() and us.__version__ or ''"
 _LIMIT = 600  # seconds; importing torch from a cold network file system takes minutes
 
 
@@ -73,21 +67,17 @@ def run_trial(target: Target, with_us: bool) -> Report:
     return _run(target, "_doctors_returnn_dist_compat", {"target": target._asdict()}, [{settings.MODE: "0"}])[0]
 
 
-def start_up_file(target: Target) -> str | None:
-    """What switches the package on in a new interpreter, if anything does."""
+def installed_release(target: Target) -> str | None:
+    """The release that a new interpreter switches on by itself, if any."""
     with contextlib.suppress(OSError, subprocess.SubprocessError):
-        output = subprocess.run(
-            [target.python, "-B", "-c", _AT_START_UP], capture_output=True, text=True, timeout=_LIMIT
-        )
-        return output.stdout.partition(_MARK)[2].strip() or None
+        return trials.ask([target.python, "-B"], _RELEASE, cwd=target.working_folder or tempfile.gettempdir())[0]
     return None
 
 
 def release_behind_the_entry(target: Target) -> tuple[str | None, str]:
     """Empty if the job's own rnn.py switches no release on, and None if it fails. Then what it has printed."""
-    question = "(us := sys.modules.get('returnn_dist_compat')) and us.is_installed() and us.__version__ or ''"
-    options = {"cwd": target.working_folder, "env": {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}}
-    return trials.ask_returnn([target.python, str(target.entry)], question, **options)
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+    return trials.ask([target.python, str(target.entry)], _RELEASE, cwd=target.working_folder, env=environment)
 
 
 def run_collective(

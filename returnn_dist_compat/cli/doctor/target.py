@@ -52,9 +52,8 @@ def target_of(path: str | None) -> Iterator[Target]:
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
         with contextlib.suppress(OSError):
-            if subprocess.run(
-                [target.python, "-c", f"import os; os.stat({scratch!r})"], capture_output=True
-            ).returncode:
+            look = [target.python, "-c", f"import os; os.stat({scratch!r})"]
+            if subprocess.run(look, capture_output=True).returncode:
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=Path(target.job).parent))
         yield _moved_to(Path(scratch), target)
 
