@@ -7,9 +7,9 @@ from support import NEW, PACKAGE, ROOT, STOCK, failed, passed
 from support.training import NO_WORKERS, dev_error, write_config
 
 pytestmark = pytest.mark.platform
-# The command has a mount namespace of its own.
+# The mounts are in a namespace of the command's own.
 INSIDE = """
-for path in /dev /proc /sys "$2" "$3"; do mkdir -p "$1$path" && mount --rbind "$path" "$1$path" || exit; done
+for path in /dev /dev/shm /proc /sys "$2" "$3"; do mkdir -p "$1$path" && mount --bind "$path" "$1$path" || exit; done
 root=$1 folder=$3 && shift 3 && cp /etc/hosts "$root/etc" && exec chroot "$root" env -C "$folder" PATH=/usr/bin "$@"
 """
 
@@ -21,7 +21,7 @@ def train(software, hosts, tmp_path):
     def by_mpirun(backend, env=None, extra=NO_WORKERS):
         config = write_config(tmp_path, extra=f"{extra}torch_distributed = {{'backend': {backend!r}}}")
         command = ["mpirun", "--oversubscribe", "-np", 2, "python3", "-B", PACKAGE / "launch.py", config]
-        return hosts.run(["sh", "-c", INSIDE, "sh", system, ROOT, tmp_path, *command], env, NEW)
+        return hosts.run(["unshare", "--mount", "sh", "-c", INSIDE, "sh", system, ROOT, tmp_path, *command], env, NEW)
 
     return by_mpirun
 
