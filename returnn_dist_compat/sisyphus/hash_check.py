@@ -182,17 +182,15 @@ def _warn_of_moved_jobs(graph: list[Job], new: list[Job], history: _History) -> 
         inputs = dict(_moved_inputs(job, moved[job], names))
         for creator in inputs.keys() - moved.keys():
             moved[creator] = inputs[creator]
-            waiting.append(
-                (creator, _name_of(creator) if creator.get_aliases() else f"{_name_of(creator)}, for {name}")
-            )
+            waiting.append((creator, _name_of(creator) + ("" if creator.get_aliases() else f", for {name}")))
         if not inputs and not moved.keys() & set(_creators(job)):
             changes = "; ".join(_differences(job, moved[job]) or ["its `info` file shows no other parameter"])
             earliest.append(f"{name}, in place of {moved[job]}: {changes}")
     if earliest:
         warn(
             f"Since their links were written, {count} jobs that had started or finished have got a new hash, and would "
-            f"run again. The earliest that have moved:{_some(earliest)}\nIf you have not changed them, the cause may be "
-            "a `sum()` of floats (Python 3.12), float32 arithmetic (numpy 2), or an update of Sisyphus or a recipe. "
+            f"run again. The earliest that have moved:{_some(earliest)}\nIf you have not changed them, the cause may "
+            "be a `sum()` of floats (Python 3.12), float32 arithmetic (numpy 2), or an update of Sisyphus or a recipe. "
             "Stop here, and give the recipe the old value. This warning does not come again."
         )
 

@@ -18,8 +18,10 @@ until qconf -sh > /dev/null; do sleep 0.2; done
 for host in login node1 node2; do qconf -ah $host || true; qconf -as $host; done
 edit -sc "" -Mc 's/^(num_proc +\\S+ +INT +)==/\\1<=/; $a gpu gpu INT <= YES YES 0 0'
 edit -ssconf "" -Msconf 's/^(schedule_interval).*/\\1 0:0:1/'
-edit -sp template -Ap 's/^(pe_name).*/\\1 mpi/; s/^(slots).*/\\1 99/; s/^(control_slaves).*/\\1 TRUE/
-    s/^(allocation_rule).*/\\1 $round_robin/; s/^(job_is_first_task).*/\\1 FALSE/'
+printf '%s\\n' "pe_name mpi" "slots 99" "user_lists NONE" "xuser_lists NONE" "start_proc_args NONE" \\
+    "stop_proc_args NONE" 'allocation_rule $round_robin' "control_slaves TRUE" "job_is_first_task FALSE" \\
+    "urgency_slots min" "accounting_summary FALSE" "qsort_args NONE" > mpi
+qconf -Ap mpi
 edit -sq "" -Aq 's/^(qname).*/\\1 all.q/; s/^(hostlist).*/\\1 node1 node2/; s/^(slots).*/\\1 2/
     s/^(pe_list).*/\\1 mpi/; s/^(load_thresholds).*/\\1 NONE/; s/^(complex_values).*/\\1 gpu=0/'
 """
@@ -31,7 +33,8 @@ def start(hosts, unavailable):
     for name in ("spooldb", "qmaster", "execd"):
         (root / name).mkdir()
     for host in HOSTS:  # Grid Engine refuses a name that resolves to loopback
-        (hosts.folder / f"{host}.hosts").write_text("".join(f"{address(name)} {name}\n" for name in HOSTS))
+        names = hosts.folder / f"{host}.hosts"
+        names.write_text(names.read_text().replace("127.0.1.1", address(host)))
     hosts.variables.update(SGE_ROOT=root, SGE_CELL="default")
 
     def adapted(name):

@@ -1,7 +1,6 @@
 """The four ways to ask i6_core for several ranks, on real Sisyphus, its Slurm engine and real Slurm."""
 
 import os
-import re
 import shlex
 import signal
 import sys
@@ -166,10 +165,9 @@ def engine():  # a STAND-IN for SGE, which starts one worker however many nodes 
 """
 
 
-def test_under_another_engine_the_manager_says_so_and_the_job_fails_at_once(tmp_path, bare_python):
+def test_with_one_worker_for_two_nodes_torchrun_fails_at_once_and_says_why(tmp_path, bare_python):
     setup = Setup(tmp_path / "setup", bare_python, NEW)
     setup.add_settings(ONE_WORKER)
     job = configure(setup, multi_node_slots=2)
-    output = setup.sis("m", "-r", until=lambda _: (job / "error.run.1").exists()).output
-    assert re.search(r"(?s)will fail: [^\n]* needs the Slurm engine.*Submit to queue", output)
-    assert "needs the Slurm engine" in (job / "log.run.1").read_text() and not places(job)
+    setup.sis("m", "-r", until=lambda _: (job / "error.run.1").exists())
+    assert "needs a worker on each of the job's nodes" in (job / "log.run.1").read_text() and not places(job)
