@@ -22,6 +22,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if config.getoption("markexpr") == "gpu":  # on the user's own Python, nothing is forked
+        os.environ["COLD"] = "1"
     stack = contextlib.ExitStack()
     config.add_cleanup(stack.close)
     stack.enter_context(forking.servers(environment({"PYTHONPATH": None})))
@@ -101,21 +103,3 @@ def trained_by_torchrun(tmp_path_factory):
 def stub(tmp_path_factory):
     """The variables for two GPUs of the STAND-IN runtime."""
     return stub_runtime.build(tmp_path_factory.mktemp("stub"), unavailable=pytest.skip)
-
-
-@pytest.fixture(
-    params=[
-        pytest.param(1, id="one GPU", marks=pytest.mark.gpu),
-        pytest.param(2, id="two GPUs", marks=pytest.mark.gpu),
-        pytest.param(None, id="stub runtime", marks=pytest.mark.stub),
-    ]
-)
-def gpus(request):
-    """The number of ranks, and their variables."""
-    import torch
-
-    if request.param is None:
-        return 2, request.getfixturevalue("stub")
-    if not torch.cuda.is_available() or torch.cuda.device_count() < request.param:
-        pytest.skip("needs a GPU" if request.param == 1 else "needs two GPUs")
-    return request.param, {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}

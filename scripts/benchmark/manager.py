@@ -1,5 +1,9 @@
-"""Loads the example's training with many configs. Arguments: Sisyphus, "load", "set up" or "time", a count, "with"."""
+"""Loads the example's training with many configs.
 
+Arguments: Sisyphus; "load", "load with enums", "set up" or "time"; the number of jobs; "with" or "without" the package.
+"""
+
+import enum
 import importlib
 import json
 import statistics
@@ -13,7 +17,8 @@ if package != "with":
     returnn_dist_compat.uninstall()
 sys.path[0] = sisyphus_root
 tk, config = importlib.import_module("sisyphus").tk, importlib.import_module("config")
-jobs = [config.training(settings={"n": number}) for number in range(int(count))]
+more = {"mode": enum.Enum("Mode", "fast slow").fast} if "enums" in action else {}
+jobs = [config.training(settings={"n": number, **more}) for number in range(int(count))]
 for number, job in enumerate(jobs):
     tk.register_output(str(number), job.out_learning_rates)
 
@@ -24,7 +29,9 @@ def milliseconds(job):
     return 1000 * (time.perf_counter() - start)
 
 
-if action == "set up":
+if action.startswith("load"):  # we check the hashes before this writes the aliases, of which there are none
+    importlib.import_module("sisyphus.manager").create_aliases(tk.sis_graph.jobs())
+elif action == "set up":
     for job in jobs:
         job._sis_setup_directory()
 elif action == "time":

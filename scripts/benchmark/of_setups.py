@@ -8,14 +8,17 @@ import shutil
 import time
 from pathlib import Path
 
-from support import CONFIGS, NEW, ROOT, STOCK, new_python, passed, python, release, run
+from support import CONFIGS, NEW, ROOT, STOCK, TESTS, new_python, passed, python, release, run
+from support.forking import make_bare_python
 from support.job_folders import CURED
+from support.managers import sisyphus_of
 from support.releases import SECOND, earlier_release
-from support.sisyphus import I6_CORE, SISYPHUS
+from support.sisyphus import I6_CORE, IMPORT, IN_SETTINGS, SISYPHUS, Setup
 from support.training import checkout
 
 from .figures import compare, exact, instructions, not_run, take_turns
 
+KEEP_HASHES = f'{IMPORT}\nRETURNN_DIST_COMPAT_HASH_PYTHON = "3.10"'
 MANAGER = Path(__file__).with_name("manager.py")
 
 
@@ -30,10 +33,43 @@ def example_setup(folder):
 
 
 def graph(folder):
-    setup = example_setup(folder / "setup")
-    passed(run(python(MANAGER, SISYPHUS, "load", 1, "with"), cwd=setup))  # leaves the bytecode for both sides
-    ours, stock = (instructions(python(MANAGER, SISYPHUS, "load", 10_000, it), {}, setup) for it in ("with", "without"))
-    exact(f"loading 10,000 trainings, in instructions (of {stock / 1e9:.0f}G)", ours / stock, 1.02, "x")
+    """A manager up to its first look at the jobs. The Sisyphus is one whose hashes depend on Python."""
+    setup, sisyphus = example_setup(folder / "setup"), sisyphus_of("March 2024", folder / "sisyphus")
+    plain = (setup / "settings.py").read_text()
+
+    def count(action, package, setting="", jobs=10_000):
+        (setup / "settings.py").write_text(f"{plain}\n{setting}\n")
+        shutil.rmtree(setup / "work/.dist_compat", ignore_errors=True)  # so that each is a first start
+        return instructions(python(MANAGER, sisyphus, action, jobs, package), {}, setup)
+
+    passed(run(python(MANAGER, sisyphus, "load", 1, "with"), cwd=setup))  # leaves the bytecode for both sides
+    for action in ("load", "load with enums"):
+        stock = count(action, "without")
+        print(f"{action}: 10,000 trainings take {stock / 1e9:.0f}G instructions on stock")
+        exact("  with kept hashes", count(action, "with", KEEP_HASHES) / stock, 1.02, "x")
+        exact("  without the setting", count(action, "with") / stock, 1.1, "x")
+
+
+def worker(folder):
+    """Of a job that has a `returnn_root` and does nothing, with the import in the config and in settings.py."""
+    SISYPHUS and I6_CORE or not_run("needs SISYPHUS_ROOT and I6_CORE_ROOT")
+    counts, python = {}, make_bare_python(folder / "python")
+    for name, in_config, in_settings in [("stock", "", ""), ("first", IMPORT, ""), ("again", "", IN_SETTINGS)]:
+        setup = Setup(folder / name, python, NEW)
+        setup.add_settings(f"WAIT_PERIOD_JOB_FS_SYNC = WAIT_PERIOD_MTIME_OF_INPUTS = 0\n{in_settings}")
+        shutil.copy(TESTS / "sisyphus/everyday_jobs.py", setup.folder / "recipe")
+        job = "import everyday_jobs; job = everyday_jobs.ListsModules(returnn_root=tk.Path(os.path.abspath('returnn')))"
+        setup.configure(in_config, f"jobs = []; {job}; tk.register_output('out', job.out)")
+        setup.set_up()
+        (job,) = setup.jobs()
+        command = [python, SISYPHUS / "sis", "worker", job.relative_to(setup.folder), "run", "1"]
+        passed(run(command, cwd=setup.folder))  # leaves the bytecode
+        (job / "finished.run.1").unlink()
+        counts[name] = instructions(command, {}, setup.folder)
+        assert (job / "finished.run.1").exists()
+    print(f"a worker takes {counts['stock'] / 1e6:.0f}M instructions on stock")
+    exact("  with the import in the config", counts["first"] / counts["stock"], 1.05, "x")
+    exact("  with the import in settings.py", counts["again"] / counts["stock"], 1.05, "x")
 
 
 def job_folders(folder):

@@ -7,7 +7,7 @@ import torch
 
 rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 is_stub = hasattr(ctypes.CDLL(None), "stub_calls")
-device = torch.device("cuda", rank)
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
 torch.cuda.set_device(device)
 
 _NCCL = "ncclAllReduce ncclBcast ncclBroadcast ncclReduce ncclAllGather ncclReduceScatter ncclSend ncclRecv".split()

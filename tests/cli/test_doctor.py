@@ -24,6 +24,7 @@ from support import (
     TESTS,
     checkout_of,
     environment,
+    failed,
     new_python,
     passed,
     python,
@@ -31,7 +32,7 @@ from support import (
     run,
     torch_version,
 )
-from support.training import checkout, write_config
+from support.training import checkout, rnn, write_config
 
 from returnn_dist_compat.cli.doctor import checks, target
 from returnn_dist_compat.sisyphus import hooked_root, saved_job
@@ -39,6 +40,7 @@ from returnn_dist_compat.sisyphus import hooked_root, saved_job
 pytestmark = pytest.mark.torch
 DOCTOR = ["-m", "returnn_dist_compat", "doctor"]
 MINI_MODEL = TESTS / "sisyphus/pipeline/mini_model.py"
+MINI_TRAINING = "#!rnn.py\ndevice, model, num_epochs = 'cpu', 'epoch', 2\n"
 OLD_JOB = ROOT / "tests/data/torch-2.5.1-numpy-1"
 strict = pytest.mark.skipif(torch_version() < (2, 6), reason="this torch loads any file")
 
@@ -156,22 +158,27 @@ def test_a_job_that_would_die_on_its_checkpoint_is_not_said_to_start(tmp_path, f
 
 
 @strict
-@pytest.mark.parametrize("is_hooked", [False, True])
+@pytest.mark.parametrize(
+    "hook", ["fail: is not on for this", "ok: the job starts through", "fail: the job would run as on"]
+)
 def test_a_jobs_folder_is_checked_with_its_own_python_returnn_and_hook_and_is_not_written_to(
-    tmp_path, forked_bare_python, is_hooked
+    tmp_path, forked_bare_python, hook
 ):
     root, job = checkout(tmp_path / "a checkout", release(OLD)), tmp_path / "work/Training.a"
     shutil.copytree(OLD_JOB, job / "work")
     (job / "output").mkdir()
     (job / "output/returnn.config").write_text(
-        (OLD_JOB / "returnn.config").read_text() + "open('written', 'w').close()"
+        (OLD_JOB / "returnn.config").read_text() + "open('written', 'w').close(); open('notes', 'w').close()"
     )
     (job / "info").write_text(f"PARAMETER: returnn_python_exe: {forked_bare_python}\nPARAMETER: returnn_root: {root}\n")
     saved = types.SimpleNamespace(returnn_root=str(root))
-    if is_hooked:
+    (job / "work/notes").write_text("mine")
+    if "is not on" not in hook:
         hooked_root.prepare(str(job.parent), str(root), {})
         package = hooked_root.package_in(str(job.parent))
         saved._sis_dist_compat = saved_job.AtLoad(types.SimpleNamespace(_sis_id=lambda: job.name), package, {})
+    if "would run as" in hook:  # a purge has taken a file of the job's copy
+        os.remove(f"{package}/backend/mapping.py")
     (job / "job.save").write_bytes(gzip.compress(pickle.dumps(saved)))
     before = {path: path.lstat().st_mtime_ns for path in tmp_path.rglob("*")}
 
@@ -181,15 +188,13 @@ def test_a_jobs_folder_is_checked_with_its_own_python_returnn_and_hook_and_is_no
         and str(root) in findings["RETURNN"]
         and "stock refuses" in findings["files"]
     )
-    assert findings["hook"].startswith(
-        f"ok: the job starts through {package}" if is_hooked else "fail: is not on for this"
-    )
+    assert findings["hook"].startswith(hook)
     assert {path: path.lstat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 
 def test_a_mini_returnn_config_that_trains_would_start(tmp_path):
     mini = checkout_of("MINI_RETURNN_ROOT") or pytest.skip("needs MINI_RETURNN_ROOT, a checkout of MiniReturnn")
-    (tmp_path / "mini.config").write_text("#!rnn.py\ndevice, model = 'cpu', 'epoch'\n" + MINI_MODEL.read_text())
+    (tmp_path / "mini.config").write_text(MINI_TRAINING + MINI_MODEL.read_text())
     findings = examine("mini.config", returnn=mini, cwd=tmp_path)
     assert not any(text.startswith("fail") for text in findings.values()) and "RETURNN starts" in findings["hooked"]
 
@@ -216,3 +221,17 @@ def test_however_it_ends_no_process_stays_and_no_traceback_is_printed(tmp_path, 
         assert doctor.communicate()[1] == b"" and len(children) == 2
     _, alive = psutil.wait_procs(children, 5)
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_config_that_a_data_worker_cannot_get_is_not_said_to_start(tmp_path):
+    config = write_config(tmp_path, extra="import threading\ntorch_distributed, lock = None, threading.Lock()")
+    failed(run(rnn(config), returnn=OLD, cwd=tmp_path), "cannot pickle '_thread.lock'")
+    assert examine(config, returnn=OLD, cwd=tmp_path)["workers"].startswith("fail: a data worker cannot get the config")
+
+
+def test_a_mini_returnn_job_without_its_optimizers_file_is_not_said_to_start(tmp_path):
+    mini = checkout_of("MINI_RETURNN_ROOT") or pytest.skip("needs MINI_RETURNN_ROOT, a checkout of MiniReturnn")
+    (tmp_path / "mini.config").write_text(MINI_TRAINING + MINI_MODEL.read_text())
+    shutil.copy(OLD_JOB / "models/epoch.001.pt", tmp_path)
+    finding = examine("mini.config", returnn=mini, cwd=tmp_path)["files"]
+    assert finding.startswith("fail") and "epoch.001.opt.pt" in finding and "Restore the file" in finding

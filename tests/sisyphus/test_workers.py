@@ -8,13 +8,12 @@ from pathlib import Path
 import pytest
 from support import NEW, ROOT, STOCK, passed, torch_version
 from support.managers import python_of
-from support.sisyphus import IMPORT, Setup
+from support.sisyphus import IMPORT, IN_SETTINGS, Setup
 
 pytestmark = [pytest.mark.torch, pytest.mark.sisyphus]
 strict = pytest.mark.skipif(torch_version() < (2, 9), reason="this torch loads any file, or exports as before")
 
 CHECKPOINT = str(ROOT / "tests/data/torch-2.5.1-numpy-1/models/epoch.001.pt")
-IN_SETTINGS = f"import sys; sys.path.append('recipe'); {IMPORT}\n"
 CONFIG = """
 import everyday_jobs as own
 ROOT, FILE = tk.Path(os.path.abspath("returnn"), hash_overwrite="returnn"), {{"file": {checkpoint!r}}}

@@ -1,4 +1,4 @@
-"""A two-rank training that asks for NCCL. See docs/sisyphus.md for how to run it."""
+"""A two-rank training that asks for NCCL. See docs/rescue.md for how to run it."""
 
 import os
 import sys
