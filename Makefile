@@ -32,7 +32,7 @@ bench: .venv/has-test $(RELEASES)
 
 include tests/platforms/environments.mk
 platforms: .venv/has-test $(RELEASES) $(ENVIRONMENTS)
-	"$(BIN)/python" -m pytest -n 2 -m platform $(ARGS)
+	"$(BIN)/python" -m pytest -n 2 --dist loadfile -m platform $(ARGS)
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

@@ -16,7 +16,7 @@ UPWARD = {
 MAY_USE_PRIVATE_TORCH = {
     "backend/torch_internals.py",
     "any_program/torch_internals.py",
-    "any_program/functional.py",
+    "any_program/collectives.py",
     "any_program/reductions.py",
     "any_program/state.py",
     "upgrade/checkpoints.py",

@@ -18,7 +18,7 @@ from ..hooking import settings
 from ..hooking.patching import Patches, Undo, for_groups
 from ..hooking.report import warn_once
 from . import torch_internals
-from .methods import give_role
+from .collectives import give_role
 from .plan import Action, Plan, Role, World, plan_group
 from .state import state_of, states
 

@@ -7,7 +7,7 @@ import contextlib
 import os
 import time
 import weakref
-from typing import Iterator
+from typing import Any, Iterator
 
 import torch.distributed as dist
 
@@ -15,7 +15,7 @@ from ..cluster import ClusterError, preflight
 from ..cluster.exchange import Exchange
 from ..cluster.preflight import Status
 from ..hooking import settings
-from ..hooking.patching import failing_open, for_groups
+from ..hooking.patching import Function, failing_open, for_groups
 from ..hooking.report import say, tagged, warn, warn_once
 from . import torch_internals
 from .mapping import Choice, Fallback
@@ -42,8 +42,19 @@ def preflight_check(choice: Choice, refusal: str | None) -> Iterator[None]:
     """For the group that torch builds inside the block."""
     if choice.backend == "mpi":
         torch_internals.let_mpi_serve_cuda(for_groups)
+        for_groups.wrap(dist, "new_group", _explain_missing_store)
     with torch_internals.intercepting_creation(lambda creation: build(creation, choice.backend, choice, refusal)):
         yield
+
+
+def _explain_missing_store(new_group: Function, *args: Any, **kwargs: Any) -> object:
+    try:
+        return new_group(*args, **kwargs)
+    except RuntimeError as error:
+        if kwargs.get("backend") != "gloo":
+            raise
+        text = 'With "mpi" alone torch has no store, so it cannot make a gloo group, as its DataLoader does.'
+        raise ClusterError(tagged("mpi-alone", f"{text} Set {settings.BACKEND}=cpu:mpi,cuda:mpi.")) from error
 
 
 def build(creation: Creation, backend: str, choice: Choice, refusal: str | None, check: bool = True) -> object:

@@ -1,9 +1,6 @@
 """`fixes`: what each fix does, and its state in this process."""
 
-from __future__ import annotations
-
 import json
-from typing import Any
 
 from .. import _open_the_gate
 from ..hooking import record
@@ -12,17 +9,15 @@ from ..rescue.errors import KNOWN_ERRORS
 from . import hanging
 
 
-def entry(name: str) -> dict[str, Any]:
-    fix = FIXES[name]
-    cures = [symptom for error in KNOWN_ERRORS.values() if error.fix == name for symptom in error.symptoms]
-    now = {"active": record.is_on(name), "state": record.state(name)}
-    return dict(name=name, summary=fix.summary, needed_by=fix.needed_by, waits_for=[*fix.hooks], cures=cures, **now)
-
-
 def run(as_json: bool) -> int:
     _open_the_gate()
+    entries = []
+    for name, fix in FIXES.items():
+        cures = [symptom for error in KNOWN_ERRORS.values() if error.fix == name for symptom in error.symptoms]
+        facts = {"summary": fix.summary, "needed_by": fix.needed_by, "waits_for": [*fix.hooks], "cures": cures}
+        entries.append({"name": name, **facts, "active": record.is_on(name), "state": record.state(name)})
     if as_json:
-        print(json.dumps([entry(name) for name in FIXES], indent=2))
+        print(json.dumps(entries, indent=2))
         return 0
     for name, fix in FIXES.items():
         print(hanging(f"{'on' if record.is_on(name) else record.state(name):3} {name:24}", fix.summary))

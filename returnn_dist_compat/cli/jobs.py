@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
@@ -58,19 +59,16 @@ def is_folder(path: str) -> bool:
 
 def reports(top: Path) -> Iterator[JobReport]:
     """Shows its progress on a terminal."""
-    for count, job in enumerate(job_folder.find_jobs(top, _cannot_read), 1):
+    cannot_read = functools.partial(print, "cannot read", file=sys.stderr)
+    for count, job in enumerate(job_folder.find_jobs(top, cannot_read), 1):
         if sys.stderr.isatty() and count % 100 == 1:
             print(f"{counted(count, 'job')} read", end="\r", file=sys.stderr, flush=True)
         try:
             yield from filter(None, [job_folder.examine(job)])
         except (OSError, TypeError, ValueError):  # it has gone, or a file of it is not as Sisyphus writes it
-            _cannot_read(job)
+            cannot_read(job)
     if sys.stderr.isatty():
         print("\x1b[K", end="", file=sys.stderr, flush=True)
-
-
-def _cannot_read(folder: Path) -> None:
-    print(f"cannot read {folder}", file=sys.stderr)
 
 
 def describe(report: JobReport, top: Path) -> dict[str, Any]:

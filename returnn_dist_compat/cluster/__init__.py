@@ -4,7 +4,7 @@ import multiprocessing
 import os
 from typing import Any, Mapping
 
-from ..hooking.patching import Function, Patches
+from ..hooking.patching import Function, Patches, version_of
 from ..hooking.report import tagged
 
 
@@ -14,6 +14,8 @@ class ClusterError(RuntimeError):
 
 def with_or_without_libuv(init: Function, *args: Any, **kwargs: Any) -> None:
     """For `TCPStore.__init__`. torch asks for libuv by default, though its builds for Windows and Debian lack it."""
+    if os.name == "nt" and version_of("torch") >= (2, 4) and "USE_LIBUV" not in os.environ:
+        kwargs["use_libuv"] = False  # there, a failed attempt can corrupt the heap
     try:
         init(*args, **kwargs)
     except RuntimeError as error:

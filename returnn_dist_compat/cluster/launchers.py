@@ -72,10 +72,10 @@ def mpich(env: Environment) -> RankInfo | None:
     numbers = _numbers(env, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS")
     if not numbers:
         return None
-    # The proxy on each host was told where its mpirun listens. With MPICH, only that tells two jobs apart.
+    # MPICH tells the proxy on each host where mpirun listens, and only that tells two jobs apart. Intel's does not.
     control = _option_of_ancestors("--control-port")
-    host = control.rpartition(":")[0] or _option_of_ancestors("--upstream-host")
-    point = Rendezvous(env.get("I_MPI_HYDRA_UUID", control), (host,) if host else (), is_a_guess=True)
+    hosts = (control.rpartition(":")[0],) if control else ()
+    point = Rendezvous(env.get("I_MPI_HYDRA_UUID", control), hosts, is_a_guess=True)
     return RankInfo("mpirun", *numbers, point)
 
 

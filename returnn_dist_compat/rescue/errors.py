@@ -130,6 +130,7 @@ KNOWN_ERRORS = {
         [*_ours("one-worker", "needs the Slurm engine"), *_ours("several-mpiruns", "started an mpirun of its own")],
         "Import this package in the manager. With one worker for all nodes, use mpirun, and not torchrun.",
     ),
+    'with "mpi" alone, torch has no store': Error(_ours("mpi-alone"), f"Set {BACKEND}=cpu:mpi,cuda:mpi."),
     f"{TIMEOUT} is not valid": Error(_ours("invalid-timeout", "must be a number of seconds from"), "Give it seconds."),
     "a checkpoint is cut off or damaged": Error(
         _ours("damaged-file", "the file is damaged (", "PytorchStreamReader failed"),

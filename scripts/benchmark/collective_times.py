@@ -11,7 +11,7 @@ import stand_in
 import torch
 import torch.distributed as dist
 
-from returnn_dist_compat.any_program import methods
+from returnn_dist_compat.any_program import collectives
 
 unpatched = vars(dist.ProcessGroup)["allreduce"]
 with stand_in.gpu_host():
@@ -62,7 +62,7 @@ group, on_cuda = dist.group.WORLD, [types.SimpleNamespace(is_cuda=True)]
 dist.ProcessGroup.allreduce = nothing = lambda *_: None
 with_ours, without = (
     10 * min(timeit.repeat(lambda: method(group, on_cuda, None), number=100_000))  # noqa: B023
-    for method in (methods._patched_method("allreduce"), nothing)
+    for method in (collectives._patched_method("allreduce"), nothing)
 )
 print("TIMES", json.dumps({**times, "cuda": with_ours - without}), flush=True)
 store.set(f"done {dist.get_rank()}", "")

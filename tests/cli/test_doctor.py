@@ -161,9 +161,7 @@ def test_a_job_that_would_die_on_its_checkpoint_is_not_said_to_start(tmp_path, f
 @pytest.mark.parametrize(
     "hook", ["fail: is not on for this", "ok: the job starts through", "fail: the job would run as on"]
 )
-def test_a_jobs_folder_is_checked_with_its_own_python_returnn_and_hook_and_is_not_written_to(
-    tmp_path, forked_bare_python, hook
-):
+def test_a_job_is_checked_with_its_own_python_returnn_and_hook_and_not_written_to(tmp_path, forked_bare_python, hook):
     root, job = checkout(tmp_path / "a checkout", release(OLD)), tmp_path / "work/Training.a"
     shutil.copytree(OLD_JOB, job / "work")
     (job / "output").mkdir()

@@ -1,6 +1,5 @@
 """What the doctor makes of its children's reports. `recorded.json` has those of real runs, with shorter paths."""
 
-import dataclasses
 import json
 from pathlib import Path
 
@@ -11,9 +10,7 @@ from returnn_dist_compat.cli.doctor import checks, processes
 from returnn_dist_compat.cli.doctor.processes import Report
 from returnn_dist_compat.cli.doctor.target import Target
 
-RECORDED = {
-    name: Report(**fields) for name, fields in json.loads(Path(__file__).with_name("recorded.json").read_text()).items()
-}
+RECORDED = json.loads(Path(__file__).with_name("recorded.json").read_text())
 JOB = Target(config="returnn.config", job="work/Job.a", package="work/.dist_compat/package", entry="rnn.py")
 
 
@@ -22,7 +19,7 @@ def examine(monkeypatch):
     """The findings that are not fine, by name, and what was not tried."""
 
     def run(hooked, stock=None, target=JOB, entry=(__version__, ""), **changes):
-        reports = {True: dataclasses.replace(RECORDED[hooked], **changes), False: RECORDED[stock or hooked]}
+        reports = {True: Report(**{**RECORDED[hooked], **changes}), False: Report(**RECORDED[stock or hooked])}
         monkeypatch.setattr(processes, "run_trial", lambda _, with_us: reports[with_us])
         monkeypatch.setattr(processes, "run_collective", lambda *_, **__: Report(summed="2 ranks summed"))
         monkeypatch.setattr(processes, "installed_release", lambda _: None)

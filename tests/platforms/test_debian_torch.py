@@ -1,7 +1,5 @@
 """Debian 13's torch 2.6, which has MPI and lacks libuv, with its Open MPI 5."""
 
-import re
-
 import pytest
 from support import NEW, PACKAGE, ROOT, STOCK, failed, passed
 from support.training import NO_WORKERS, dev_error, write_config
@@ -28,12 +26,19 @@ def train(software, hosts, tmp_path):
 
 def test_our_rendezvous_needs_no_libuv(train, tmp_path):
     failed(train("gloo", STOCK), "RANK expected, but not set")
+    failed(train("gloo", {"USE_LIBUV": 1}), "without libuv")
     passed(train("gloo"))
     assert dev_error(tmp_path) < 0.05
 
 
-@pytest.mark.parametrize("backend", ["mpi", "cpu:mpi,cuda:mpi"])
-def test_a_config_with_the_backend_mpi_trains(train, tmp_path, backend):
-    failed(train(backend, STOCK), re.compile("KeyError: 'LOCAL_RANK'|RANK expected, but not set"))
-    passed(train(backend))
+def test_mpi_for_each_device_trains(train, tmp_path):
+    failed(train("cpu:mpi,cuda:mpi", STOCK), "RANK expected, but not set")
+    passed(train("cpu:mpi,cuda:mpi"))
+    assert dev_error(tmp_path) < 0.05
+
+
+def test_mpi_alone_gets_the_true_reason_and_a_way_out_that_works(train, tmp_path):
+    failed(train("mpi", STOCK), "KeyError: 'LOCAL_RANK'")
+    failed(train("mpi"), "torch has no store", "Set RETURNN_DIST_COMPAT_BACKEND=cpu:mpi,cuda:mpi.")
+    passed(train("mpi", {"RETURNN_DIST_COMPAT_BACKEND": "cpu:mpi,cuda:mpi"}))
     assert dev_error(tmp_path) < 0.05

@@ -1,6 +1,7 @@
 """Python and torch 2.6.0 for Windows, under wine. That build has neither NCCL nor libuv."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import pytest
 from support import ALL, ROOT, STOCK, failed, passed
 
 HERE = Path(__file__).parent
+# torch's error leaves the heap corrupt, so wine may stop the process before that is printed.
+NO_LIBUV = re.compile("without libuv|Unhandled page fault")
 pytestmark = pytest.mark.platform
 
 
@@ -29,19 +32,25 @@ def windows(software, hosts, tmp_path_factory):
 
     def python(*arguments, env):
         through_pipes = ["bash", "-o", "pipefail", "-c", ': | "$@" 2>&1 | cat', "bash"]  # wine cannot use our files
-        return hosts.run([*through_pipes, "wine", folder / "python.exe", *arguments], {**wine, **env}, timeout=600)
+        command, has_crashed = [*through_pipes, "wine", folder / "python.exe", *arguments], NO_LIBUV.search
+        result = hosts.run(command, {**wine, **env}, timeout=600, until=lambda outputs: has_crashed(outputs[0]))
+        hosts.run(["wineserver", "-k"], wine)  # of our prefix, with what has crashed
+        return result
 
     return python
 
 
-@pytest.mark.parametrize("program, result", [("two_ranks.py", "MEAN 1.5"), ("lightning_on_nccl.py", "WEIGHT 2.0")])
-def test_a_program_that_asks_for_nccl_runs_with_no_other_setting(windows, program, result):
-    failed(windows(HERE / program, env=STOCK), "without libuv")
+@pytest.mark.parametrize(
+    "program, error, result",
+    [("two_ranks.py", NO_LIBUV, "MEAN 1.5"), ("lightning_on_nccl.py", "have NCCL built in", "WEIGHT 2.0")],
+)
+def test_a_program_that_asks_for_nccl_runs_with_no_other_setting(windows, program, error, result):
+    failed(windows(HERE / program, env=STOCK), error)
     assert passed(windows(HERE / program, env=ALL)).output.count(result) == 2
 
 
 def test_the_users_own_choice_of_libuv_wins(windows):
-    failed(windows(HERE / "two_ranks.py", env={**ALL, "USE_LIBUV": 1}), "without libuv")
+    failed(windows(HERE / "two_ranks.py", env={**ALL, "USE_LIBUV": 1}), NO_LIBUV)
     passed(windows(HERE / "two_ranks.py", env={**ALL, "USE_LIBUV": 0}))
 
 

@@ -61,10 +61,9 @@ def send(**facts: object) -> None:
 
 
 def run_trial(target: Target, with_us: bool) -> Report:
-    if with_us:
-        return _run(target, "returnn_dist_compat", {"target": target._asdict()}, [{}])[0]
-    # Under another name, to see whether the config imports the package.
-    return _run(target, "_doctors_returnn_dist_compat", {"target": target._asdict()}, [{settings.MODE: "0"}])[0]
+    """Stock runs under another name, to see whether the config imports the package."""
+    name, variables = ("returnn_dist_compat", {}) if with_us else ("_doctors_returnn_dist_compat", {settings.MODE: "0"})
+    return _run(target, name, {"target": target._asdict()}, [variables])[0]
 
 
 def installed_release(target: Target) -> str | None:

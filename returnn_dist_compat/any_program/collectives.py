@@ -1,14 +1,20 @@
-"""Patch the methods of `ProcessGroup`, in which every function of torch.distributed ends, however it was imported."""
+"""Step into gloo's collectives. Every function of torch.distributed ends in a method of `ProcessGroup`, which we patch.
+
+From torch 2.3 the functional ones, which DTensor and compiled code use, reach gloo from C++. So those that reduce get a
+CPU kernel of ours, which rests on private names of torch, and hands on every call that it need not change.
+"""
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Sequence
 
 import torch
 import torch.distributed as dist
+from torch._C import _distributed_c10d as c10d
 
-from ..hooking.patching import Function, for_groups, version_of
-from . import functional, reductions
+from ..hooking.patching import Function, Undo, for_groups, version_of
+from . import reductions
 from .plan import Role
 from .reductions import FinishingWork, Op, Reduction
 from .state import GroupState, accesses, state_of, states
@@ -25,6 +31,10 @@ _MOVE = (
     "alltoall alltoall_base all_to_all_single"
 ).split()
 _POINT_TO_POINT = ("send", "recv", "recv_anysource")  # gloo gets these right, or refuses
+_FUNCTIONAL = (
+    "all_reduce all_reduce_ all_reduce_coalesced all_reduce_coalesced_ "
+    "reduce_scatter_tensor reduce_scatter_tensor_out reduce_scatter_tensor_coalesced"
+).split()
 
 _INFERENCE_TENSORS_FAIL = version_of("torch") < (2, 6)  # gloo's threads write to them outside inference mode
 _gloo_serves_cuda = False  # in any group; until then, CUDA collectives are spared the look-up of their group
@@ -38,7 +48,7 @@ def give_role(group: dist.ProcessGroup, role: Role) -> None:
         for name in (*_ALL_REDUCE, "reduce", *_REDUCE_SCATTER, *_MOVE, *_POINT_TO_POINT, "barrier"):
             if hasattr(dist.ProcessGroup, name):
                 for_groups.replace(dist.ProcessGroup, name, _patched_method(name))
-        for_groups.add("functional collectives", functional.register_kernels)
+        for_groups.add("functional collectives", _register_kernels)
 
 
 def _patched_method(name: str) -> Function:
@@ -189,3 +199,68 @@ def _op(values: Sequence[object]) -> dist.ReduceOp:
 def _root(values: Sequence[object]) -> int:
     roots = (getattr(value, "rootRank", value) for value in values[1:])
     return next((root for root in roots if isinstance(root, int)), 0)
+
+
+def _register_kernels() -> Undo:
+    names = [name for name in _FUNCTIONAL if hasattr(torch.ops._c10d_functional, name)]
+    if not (names and hasattr(c10d, "_resolve_process_group")):
+        return lambda: None
+    library = torch.library.Library("_c10d_functional", "IMPL")
+    for name in names:
+        library.impl(name, functools.partial(_kernel, name), "CPU")
+    return library._destroy  # type: ignore[no-any-return]
+
+
+def _kernel(name: str, *args: Any, **kwargs: Any) -> Any:
+    operator = getattr(torch.ops._c10d_functional, name).default
+    given = {**dict(zip((argument.name for argument in operator._schema.arguments), args)), **kwargs}
+    inputs = args[0] if isinstance(args[0], list) else [args[0]]
+    group, op = _functional_group(given["group_name"]), _functional_op(given["reduce_op"])
+    state = states.get(group) if group is not None else None
+    if state is not None and state.role is not Role.LEFT_ALONE and op is not None and inputs:
+        in_place = inputs if name.endswith("_") else [given["out"]] if "out" in given else []
+        state.outstanding.wait_for_conflicts(accesses(in_place, inputs))
+        if "group_size" in given:
+            is_right = reductions.gloo_can_scatter(op, inputs, state.role, from_list=False)
+        else:
+            is_right = reductions.gloo_can_reduce(op, inputs, state.role)
+        if not (is_right and all(tensor.is_contiguous() for tensor in in_place)):
+            outputs = _functional_reduce(Reduction(group, op), inputs, in_place, given.get("group_size"))
+            return outputs if isinstance(args[0], list) else outputs[0]
+    return operator._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+
+
+def _functional_reduce(
+    reduction: Reduction, inputs: list[torch.Tensor], in_place: list[torch.Tensor], shards: int | None
+) -> list[torch.Tensor]:
+    if shards:
+        outputs = in_place or [tensor.new_empty(len(tensor) // shards, *tensor.shape[1:]) for tensor in inputs]
+        work = reductions.reduce_scatter(reduction, inputs, outputs)
+    else:
+        outputs = in_place or [tensor.new_empty(tensor.shape) for tensor in inputs]
+        work = reductions.all_reduce(reduction, inputs, outputs)
+    if hasattr(c10d, "_register_work"):  # from torch 2.5; `wait_tensor` then waits for it
+        for output in outputs:
+            c10d._register_work(output, work)
+    else:
+        work.wait()
+    return outputs
+
+
+def _functional_group(given: Any) -> dist.ProcessGroup | None:
+    """A name, or in newer torch the group itself. None leaves the call, and its error, to torch."""
+    try:
+        if isinstance(given, str):
+            return c10d._resolve_process_group(given)
+        return dist.ProcessGroup.unbox(given) if isinstance(given, torch.ScriptObject) else given
+    except RuntimeError:
+        return None
+
+
+def _functional_op(given: Any) -> dist.ReduceOp | None:
+    """A name, or in newer torch the operation itself."""
+    if isinstance(given, str):
+        return Op.RedOpType.__members__.get(given.upper()) if given.islower() else None
+    if isinstance(given, torch.ScriptObject):
+        return Op.unbox(given)
+    return given if isinstance(given, (Op, Op.RedOpType)) else None
