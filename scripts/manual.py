@@ -14,26 +14,22 @@ def markdown(head, rows):
     return "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *rows])
 
 
-def code(texts):
-    return "<br>".join(f"`` {text} ``" if "`" in text else f"`{text.strip()}`" for text in texts)
-
-
 def fixes_table():
-    rows = [[f"`{name}`", fix.summary, fix.needed_by, code(fix.hooks)] for name, fix in FIXES.items()]
-    return markdown(["Name", "What it does", "Needed by", "Waits for"], rows)
+    rows = [[f"`{name}`", fix.summary, fix.needed_by] for name, fix in FIXES.items()]
+    return markdown(["Name", "What it does", "Needed by"], rows)
 
 
 def errors_tables():
     cured, others = [], []
     for cause, error in KNOWN_ERRORS.items():
-        symptoms = code(error.symptoms[:2])
+        symptom = f"`{error.symptoms[0].strip()}`"
         if error.fix:
-            cured.append([symptoms, cause, f"`{error.fix}`"])
+            cured.append([symptom, cause, f"`{error.fix}`"])
         else:
-            others.append([symptoms, cause, error.advice, "kept" if error.keeps_hash else "**changes**"])
+            others.append([symptom, cause, error.advice + ("" if error.keeps_hash else " **Changes the hash.**")])
     return (
         f"## Errors that a fix cures\n\n{markdown(['In the log', 'Cause', 'Fix'], cured)}\n"
-        f"## Other known errors\n\n{markdown(['In the log', 'Cause', 'What to do', 'Hash'], others)}"
+        f"## Other known errors\n\n{markdown(['In the log', 'Cause', 'What to do'], others)}"
     )
 
 

@@ -32,13 +32,13 @@ def known_backends(wanted: Iterable[str]) -> dict[str, Sequence[str]]:
         for name in wanted:
             dist.Backend._ensure_backend_registered(name)
     devices = getattr(dist.Backend, "backend_capability", {})  # from torch 2.1
-    names = {name.lower() for name in [*dist.Backend.backend_list, *dist.Backend._plugins]} - {"undefined"}
-    return {name: devices.get(name, ("cpu", "cuda")) for name in names}
+    names = map(str.lower, [*dist.Backend.backend_list, *getattr(dist.Backend, "_plugins", ())])
+    return {name: devices.get(name, ("cpu", "cuda")) for name in names if name != "undefined"}
 
 
 def other_accelerator() -> str | None:
     """Torch's default backend for this machine's accelerator, as "device:backend", unless that is CUDA."""
-    if not hasattr(torch, "accelerator"):  # before torch 2.6
+    if not (hasattr(torch, "accelerator") and hasattr(torch._C, "_get_accelerator")):  # as before torch 2.6
         return None
     device = torch._C._get_accelerator().type
     name = getattr(dist.Backend, "default_device_backend_map", {}).get(device, "gloo")

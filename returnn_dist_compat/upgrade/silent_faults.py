@@ -17,10 +17,11 @@ def patch_dataset(module: Any, patches: Patches) -> None:
     def get_sub_dataset_dict(original: Function, dataset: Any, *args: Any, **kwargs: Any) -> object:
         """RETURNN asks for the first sub-dataset's options at the start, to learn the shapes of the data."""
         options = original(dataset, *args, **kwargs)
-        fault = lost_data(dataset, options)
-        if fault and getattr(dataset, "_shard_index", None) == 0 and _WARNED not in os.environ:
-            os.environ[_WARNED] = "1"
-            warn_once(" ".join(fault))
+        with failing_open("cannot tell whether this dataset loses data"):
+            fault = lost_data(dataset, options)
+            if fault and getattr(dataset, "_shard_index", None) == 0 and _WARNED not in os.environ:
+                os.environ[_WARNED] = "1"
+                warn_once(" ".join(fault))
         return options
 
     if hasattr(module.DistributeFilesDataset, "_get_sub_dataset_dict"):

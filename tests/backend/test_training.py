@@ -93,7 +93,8 @@ def test_a_plain_config_loads_little_of_the_package_and_nothing_that_only_all_ne
     assert sum(file.read_text().count("\n") for file in files) <= 2200
 
 
-def test_a_private_name_that_only_all_needs_may_go(tmp_path):
-    extra = NO_WORKERS + "torch_distributed = {'backend': 'gloo'}\ndel torch._C._distributed_c10d.Work"
+@pytest.mark.parametrize("name", ["_C._distributed_c10d.Work", "distributed.Backend._plugins"])
+def test_a_private_name_that_a_plain_gloo_job_does_not_need_may_go(tmp_path, name):
+    extra = NO_WORKERS + "torch_distributed = {'backend': 'gloo'}\ndel torch." + name
     for result in passed(ranks(rnn(write_config(tmp_path, extra=extra)), returnn=NEW, cwd=tmp_path)):
         assert len(result.ours) == 1 and "uses 'gloo'" in result.ours[0]
