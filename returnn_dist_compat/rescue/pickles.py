@@ -14,7 +14,7 @@ from typing import Any, Mapping, NamedTuple
 
 from ..hooking import settings
 from ..sisyphus import hooked_root, saved_job
-from ..sisyphus.files import read_up_to_limit
+from ..sisyphus.files import read_info, read_up_to_limit
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 
@@ -36,7 +36,7 @@ class SavedJob(NamedTuple):
 
 
 def read_saved_job(job: Path) -> SavedJob:
-    """In any format. Empty if the file is missing, damaged or too large."""
+    """In any format. If the file is missing, damaged or too large, only the parameters in the job's `info`."""
     with contextlib.suppress(Exception):
         attributes = _follow(_content(job)).state
         entry, root = attributes.get(saved_job.ENTRY), path_in(attributes.get("returnn_root"))
@@ -50,7 +50,7 @@ def read_saved_job(job: Path) -> SavedJob:
         is_left_out = attributes.get(saved_job.CHOICE) is False or own.get(settings.MODE, "") in settings.OFF
         variables = {**names.get("variables", {}), **own, **({settings.MODE: "0"} if is_left_out else {})}
         return SavedJob(attributes, names.get("package"), names.get("release"), variables, is_left_out)
-    return SavedJob()
+    return SavedJob(dict(line.partition(": ")[::2] for line in read_info(job, "PARAMETER")))
 
 
 def attribute(value: object, name: str) -> Any:

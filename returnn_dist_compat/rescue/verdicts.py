@@ -12,7 +12,7 @@ from .pickles import SavedJob
 
 IMPORT = "import returnn_dist_compat in settings.py"
 WAYS_IN = f"Install the package for the job's Python with pip (not --target), use its launch.py, or {IMPORT}."
-_INSTALL = "The import does not reach this job's RETURNN. Install the package for the Python that runs it."
+_INSTALL = "The import reaches only the RETURNN in a job's `returnn_root`. Install the package for the job's Python."
 _FIXES_OF_0_1 = ("backend", "data_workers", "ddp_iterations", "checkpoints", "learning_rates")
 _NEW_IN_0_3 = ("recipe_loads", "numpy_in_variables", "forked_data_workers", "event_loop", "stack_traces")
 
@@ -64,4 +64,4 @@ def obstacle_to_cure(reading: Reading, saved: SavedJob, is_in_settings: bool, is
         return None
     if "sisyphus/" in reading.cause.frames:
         return f"The fix `{fix}` cures it, but reaches this job only if you {IMPORT}. That keeps the hash."
-    return f"The fix `{fix}` would cure it, and keep the hash. It has no `returnn_root`. {_INSTALL}"
+    return f"The fix `{fix}` would cure it, and keep the hash. We find no `returnn_root` in this job. {_INSTALL}"

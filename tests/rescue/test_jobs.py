@@ -106,7 +106,7 @@ def test_every_failed_returnn_job_is_listed_by_cause_with_a_count_first(make, ca
     "attributes, log, step",
     [
         ({"returnn_root": None}, IN_A_RECIPE, "only if you import returnn_dist_compat in settings.py"),
-        ({"returnn_root": None}, RATE_REFUSED, "Install the package for the Python that runs it"),
+        ({"returnn_root": None}, RATE_REFUSED, "We find no `returnn_root`"),
         ({"returnn_root": None}, traceback("RuntimeError: " + NO_CPU_BACKEND, "/a.py f"), "RETURNN_DIST_COMPAT=all"),
         ({"returnn_dist_compat": False}, CURED, "switched off for this job"),
         ({"_sis_environment": SimpleNamespace(set_vars={"RETURNN_DIST_COMPAT": "off"})}, CURED, "switched off for"),
@@ -228,7 +228,10 @@ def test_no_huge_or_corrupt_file_stops_it_under_a_cap_on_memory(make, tmp_path):
     make("ReturnnTrainingJob.c", files={"finished.tar.gz": "no archive"}).joinpath("job.save").unlink()
     # Neither the first job's config nor its job.save can be read, so it is not known to be distributed.
     output = passed(run(["sh", "-c", 'ulimit -v 300000 && exec "$@"', "sh", *COMMAND], cwd=tmp_path)).output
-    assert "1 job: no backend" in output and "has left no log" in output and "2 distributed trainings" in output
+    assert "1 job: no backend" in output and "not know its cause" in output and "2 distributed trainings" in output
+    assert "can restart 0" in output and "We find no `returnn_root`" in output
+    (job / "info").write_text("PARAMETER: returnn_root: /returnn\n")
+    assert "can restart 1" in passed(run(COMMAND, cwd=tmp_path)).output
 
 
 def test_it_shows_its_progress_on_a_terminal_alone(make, tmp_path):
