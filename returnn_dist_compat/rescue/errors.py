@@ -11,7 +11,7 @@ class Error(NamedTuple):
     advice: str = ""  # the way out where no fix cures it
     fix: str = ""
     frames: str = ""  # a pattern for the traceback, which has one line "FILE FUNCTION" for each frame
-    near: str = ""  # a pattern for the lines around the symptom
+    near: str = ""  # a pattern for the text of the traceback, and the lines around the symptom
     also_requires: str = ""  # a pattern for the whole attempt, which starts with plain words
     keeps_hash: bool = True  # whether the way out does
     # "secondary": what a rank prints when another has failed. "transient": another try may well get further.
@@ -29,7 +29,7 @@ WORKER = r"sisyphus/(task|worker)\.py"
 _TOOL = r"/tools/torch_\w+\.py"
 _CALLS_LOAD = r".*\n(.*dist_compat.*\n)*.*torch/serialization\.py load$"
 _STRICT = ["Weights only load failed"]
-_NUMPY_VALUE = r"(?s)^(?!.*load\([^\n]*weights_only=True).*GLOBAL numpy\.(_?core\.multiarray\.\w+|dtype) "
+_NUMPY_VALUE = r"(?s)^(?!.*(?<!in )load\([^\n]*weights_only=True).*GLOBAL numpy\.(_?core\.multiarray\.\w+|dtype) "
 _NO_NP = ["name 'np' is not defined", "name 'array' is not defined"]
 _NO_CPU = ["No backend type associated with device type cpu"]
 _NO_NCCL = ["doesn't have NCCL built in"]
@@ -191,7 +191,7 @@ KNOWN_ERRORS = {
     "RETURNN before 2025-06-30 takes the digits after the last dot of a checkpoint's path for its epoch": Error(
         ["AssertionError"],
         "Load it by a link with a name such as `epoch.001.pt`, in a `tk.Path` with the original's `hash_overwrite`.",
-        near=r"(?m)epoch(?s:.*)AssertionError:? ?$",
+        near=r"(?m)epoch(?s:.{0,1500})AssertionError:? ?$",
         also_requires=r"Job\.0+[A-Za-z]\w*/[^.\s]*\.pt",
     ),
     "DDP sends BatchNorm's buffers while only rank 0 evaluates": Error(

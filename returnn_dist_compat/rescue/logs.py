@@ -72,7 +72,7 @@ class _Event:
         self.frames = "\n".join(f"{file} {function}" for file, function in found)
         self.line, self.number, self.end, self.has_gone_on = line, number, start + len(line), False
         self.rank = "".join(label.groups("")) if (label := _RANK.match(line)) else ""
-        near = text[max(0, start - 1500) : self.end + 1500]
+        near = text[header if 0 <= header < start - 1500 else max(0, start - 1500) : self.end + 1500]
         self.names = [
             name
             for name, error in KNOWN_ERRORS.items()

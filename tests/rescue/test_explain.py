@@ -233,3 +233,12 @@ def test_ctrl_c_prints_no_traceback():
         child.stdin.write(b"more than a pipe holds\n" * 100_000)
         child.send_signal(signal.SIGINT)
         assert (child.communicate()[1], child.returncode) == (b"", 130)
+
+
+@pytest.mark.parametrize("call, is_cured", [("torch.load(file)", True), ("torch.load(file, weights_only=True)", False)])
+def test_only_the_callers_own_weights_only_stands_in_the_way_of_a_cure(explain, call, is_cured):
+    """IPython, which Sisyphus uses, shows the value that torch has given that argument, and every local variable."""
+    frames = ["File /s/sisyphus/task.py:188, in Task.run(self)", f"File /recipe/own.py:39, in run()\n---> 39 {call}"]
+    frames += ["    name = 'value'"] * 200 + ["File /torch/serialization.py:1609, in load(f='a', weights_only=True)"]
+    log = "\n".join(["UnpicklingError   Traceback (most recent call last)", *frames, REFUSED + NUMPY_VALUE])
+    assert ("`recipe_loads` cures it" in explain(log)[1]) == is_cured

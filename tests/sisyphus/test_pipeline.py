@@ -129,7 +129,8 @@ def test_two_commands_and_the_import_take_a_broken_setup_to_its_end(tmp_path, ba
         setup.manage(AFTER)
     assert len((retried / "submit_log.run").read_text().splitlines()) >= 4
     assert {alias: job["fix"] for alias, job in setup.failed().items()} == {
-        **dict.fromkeys(["cut off", "fine-tuning", "recognition", "average", "export"], "checkpoints"),
+        **dict.fromkeys(["cut off", "fine-tuning", "recognition"], "checkpoints"),
+        **dict.fromkeys(["average", "export"], "tool_checkpoints"),
         **dict.fromkeys(["numpy rates", "from a file"], "numpy_in_configs"),
         "two nodes": "launchers",
     }

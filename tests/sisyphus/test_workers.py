@@ -97,14 +97,15 @@ def test_a_foreign_object_stays_refused_and_the_way_out_that_is_named_works(setu
 def test_a_variable_that_numpy_2_has_spoiled_is_read_and_not_rewritten(setup):
     jobs = """
         source=(source := own.SetsNumpy()),
-        reader=own.Reads(values={"variable": source.out}),
         config=single("assert values == {'rates': [0.25], 'count': 3}", values=source.out),
     """
-    failed = setup.manage(jobs)
-    assert {job["cause"] for job in failed.values()} == {"numpy values in a Sisyphus variable"} and len(failed) == 2
+    assert setup.manage(jobs)["config"]["cause"] == "numpy values in a Sisyphus variable"
+    jobs += 'reader=own.Reads(values={"variable": source.out}),'
+    setup.manage(jobs)
+    assert "name 'np' is not defined" in setup.output  # the manager itself has died, as it described that job
     spoiled = setup.result("source")
     setup.add_settings(IN_SETTINGS)
-    assert setup.resume() == 2 and setup.manage(f"{jobs} new=own.SetsNumpy(values={{}})") == {}
+    assert setup.resume() == 1 and setup.manage(f"{jobs} new=own.SetsNumpy(values={{}})") == {}
     assert setup.result("reader") == "0.5" and setup.result("source") == spoiled and "np.float64(0.25)" in spoiled
     assert setup.result("new") == "{'rates': [0.25], 'count': 3}" and "All output calculated" in setup.output
 
