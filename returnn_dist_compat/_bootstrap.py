@@ -6,10 +6,10 @@ launch.py, a hooked root and `job.save` call `switch_on`. torchrun and the docto
 
 from __future__ import annotations
 
-import hashlib
 import importlib.util
 import os
 import sys
+import zlib
 
 PACKAGE_FOLDER = os.path.dirname(os.path.realpath(__file__))
 
@@ -41,8 +41,8 @@ def read_sources() -> dict[str, bytes]:
 
 
 def copy_name(sources: dict[str, bytes]) -> str:
-    """The name of the folder that holds a copy of these sources."""
-    return "package-" + hashlib.sha256(b"\0".join([*map(os.fsencode, sources), *sources.values()])).hexdigest()[:12]
+    """The name of the folder that holds a copy of these sources. Every worker works it out, so it has to be cheap."""
+    return f"package-{zlib.crc32(b'/'.join([*map(os.fsencode, sources), *sources.values()])):012x}"
 
 
 if __name__ == "__main__":

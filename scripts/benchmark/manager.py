@@ -17,7 +17,7 @@ if package != "with":
     returnn_dist_compat.uninstall()
 sys.path[0] = sisyphus_root
 tk, config = importlib.import_module("sisyphus").tk, importlib.import_module("config")
-more = {"mode": enum.Enum("Mode", "fast slow").fast} if "enums" in action else {}
+more = {"mode": enum.Enum("Mode", "fast slow", module="config").fast} if "enums" in action else {}
 jobs = [config.training(settings={"n": number, **more}) for number in range(int(count))]
 for number, job in enumerate(jobs):
     tk.register_output(str(number), job.out_learning_rates)
