@@ -95,6 +95,7 @@ def test_a_plain_config_loads_little_of_the_package_and_nothing_that_only_all_ne
 
 @pytest.mark.parametrize("name", ["_C._distributed_c10d.Work", "distributed.Backend._plugins"])
 def test_a_private_name_that_a_plain_gloo_job_does_not_need_may_go(tmp_path, name):
-    extra = NO_WORKERS + "torch_distributed = {'backend': 'gloo'}\ndel torch." + name
+    own_users = "import torch._dynamo, torch.distributed.tensor"  # torch would have adapted those
+    extra = f"{NO_WORKERS}torch_distributed = {{'backend': 'gloo'}}\n{own_users}\ndel torch.{name}"
     for result in passed(ranks(rnn(write_config(tmp_path, extra=extra)), returnn=NEW, cwd=tmp_path)):
         assert len(result.ours) == 1 and "uses 'gloo'" in result.ours[0]
