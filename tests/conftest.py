@@ -46,7 +46,8 @@ def pytest_ignore_collect(collection_path, config):
     if config.getoption("markexpr") == "gpu" and collection_path.match("test_*.py"):
         return collection_path.name != "test_gpu.py"
     if config.getoption("markexpr") == "not torch" and collection_path.match("test_*.py"):
-        return bool(re.search(r"(?m)^pytestmark = \[?\s*pytest.mark.torch", collection_path.read_text("utf-8")))
+        if re.search(r"(?m)^pytestmark = \[?\s*pytest.mark.torch", collection_path.read_text("utf-8")):
+            return True  # False would override --ignore
     return None
 
 
