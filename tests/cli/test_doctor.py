@@ -186,7 +186,7 @@ def test_a_job_is_checked_with_its_own_python_returnn_and_hook_and_not_written_t
         and str(root) in findings["RETURNN"]
         and "stock refuses" in findings["files"]
     )
-    assert findings["hook"].startswith(hook)
+    assert findings["hook"].startswith(f"{hook} {package}" if hook.startswith("ok") else hook)
     assert {path: path.lstat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 

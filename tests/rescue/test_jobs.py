@@ -107,6 +107,7 @@ def test_every_failed_returnn_job_is_listed_by_cause_with_a_count_first(make, ca
     [
         ({"returnn_root": None}, IN_A_RECIPE, "only if you import returnn_dist_compat in settings.py"),
         ({"returnn_root": None}, RATE_REFUSED, "We find no `returnn_root`"),
+        ({"returnn_root": None}, RATE_REFUSED, "Install the package for the job's Python"),
         ({"returnn_root": None}, traceback("RuntimeError: " + NO_CPU_BACKEND, "/a.py f"), "RETURNN_DIST_COMPAT=all"),
         ({"returnn_dist_compat": False}, CURED, "switched off for this job"),
         ({"_sis_environment": SimpleNamespace(set_vars={"RETURNN_DIST_COMPAT": "off"})}, CURED, "switched off for"),

@@ -38,7 +38,7 @@ def test_the_commands_and_their_exit_status(parent, forked_bare_python, tmp_path
     # The config needs the package, which is not on at start-up here.
     status, output = command("doctor", CONFIGS / "nccl.config", "--json")
     report = json.loads(output)
-    assert (status, report["ok"]) == (1, False) and set(report) >= {"ok", "findings"}
+    assert (status, report["ok"], set(report) - {"not_tried"}) == (1, False, {"ok", "findings"})
     assert {tuple(finding) for finding in report["findings"]} == {("check", "status", "text", "fix")}
     assert all((finding["fix"] is None) == (finding["status"] == "ok") for finding in report["findings"])
     statuses = {finding["check"]: finding["status"] for finding in report["findings"]}
