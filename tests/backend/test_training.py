@@ -15,6 +15,7 @@ from support import (
     failed,
     new_python,
     passed,
+    python,
     ranks,
     release,
     run,
@@ -99,3 +100,8 @@ def test_a_private_name_that_a_plain_gloo_job_does_not_need_may_go(tmp_path, nam
     extra = f"{NO_WORKERS}torch_distributed = {{'backend': 'gloo'}}\n{own_users}\ndel torch.{name}"
     for result in passed(ranks(rnn(write_config(tmp_path, extra=extra)), returnn=NEW, cwd=tmp_path)):
         assert len(result.ours) == 1 and "uses 'gloo'" in result.ours[0]
+
+
+def test_a_backend_is_chosen_without_torchs_private_name_for_the_accelerator():
+    program = "import torch, returnn_dist_compat as it; del torch._C._get_accelerator; print(it.resolve_backend()[0])"
+    assert passed(run(python("-c", program), {"CUDA_VISIBLE_DEVICES": ""})).output.strip() == "gloo"

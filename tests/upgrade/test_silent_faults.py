@@ -66,6 +66,12 @@ def test_lost_data_is_warned_of_exactly_where_it_is_lost(tmp_path, version, more
         assert_that_no_number_changes_and_one_rank_is_not_warned(tmp_path, version, SHARDED)
 
 
+def test_a_failure_of_the_check_for_lost_data_costs_only_its_warning(tmp_path):
+    broken = "from returnn_dist_compat.upgrade import silent_faults\nsilent_faults.lost_data = None"
+    for warnings in train(tmp_path, NEW, SHARDED + broken)[1]:
+        assert len(warnings) == 1 and "cannot tell whether this dataset loses data (TypeError" in warnings[0]
+
+
 @pytest.mark.parametrize(
     "version, more, drifts",
     [
