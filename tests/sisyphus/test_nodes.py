@@ -57,10 +57,13 @@ def places(job):
     return found
 
 
+def last_words(job, manager):
+    return "".join(path.read_text()[-3000:] for path in job.glob("log.run.*")) + manager.output[-1000:]
+
+
 def finishes(setup, job, **options):
     result = setup.sis("m", "-r", **{"timeout": 400, **options})
-    logs = "".join(path.read_text()[-3000:] for path in job.glob("log.run.*"))
-    assert "All output calculated" in result.output and not list(job.glob("error.*")), logs + result.output[-1000:]
+    assert "All output calculated" in result.output and not list(job.glob("error.*")), last_words(job, result)
     return tensors(job / "output/models/epoch.002.pt")
 
 
@@ -81,8 +84,8 @@ def test_either_launcher_gives_one_and_the_same_training(tmp_path, bare_python, 
 
 def hold_in_the_second_epoch(setup, job):
     (job / "pause").touch()
-    setup.sis("m", "-r", until=lambda _: (job / "work/held").exists())
-    assert (job / "work/held").exists()
+    result = setup.sis("m", "-r", until=lambda _: (job / "work/held").exists())
+    assert (job / "work/held").exists(), last_words(job, result)
 
 
 def wait_for_the_queue_to_empty(slurm):
