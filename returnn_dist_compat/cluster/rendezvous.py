@@ -66,13 +66,13 @@ class _Search:
             with self._listen() as listener, self._leaving_a_note():
                 where = f"{socket.gethostname()}, port {listener.getsockname()[1]}"
                 while len(callers) < self._info.size - 1:
-                    with contextlib.suppress(OSError, ValueError):
-                        connection = stack.enter_context(listener.accept()[0])
+                    # A rank that answers too late must find its connection closed, so that it calls again.
+                    with contextlib.suppress(OSError, ValueError), listener.accept()[0] as connection:
                         connection.settimeout(_REPLY_WAIT)
                         _send(connection, self._greeting)
                         rank = _receive(connection)
                         if isinstance(rank, int) and 0 < rank < self._info.size:
-                            callers[rank] = connection
+                            callers[rank] = stack.enter_context(connection.dup())
                     missing = [str(rank) for rank in range(1, self._info.size) if rank not in callers]
                     problem = missing and self._overdue(
                         f"rank 0 has waited on {where}, and these ranks have not called: {', '.join(missing[:16])}"

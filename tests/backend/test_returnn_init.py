@@ -216,6 +216,10 @@ def test_ranks_meet_though_others_hold_their_first_ports(tmp_path):
     passed(run(python(TESTS / "cluster/taken_port.py", tmp_path)))
 
 
+def test_ranks_meet_though_one_answers_the_greeting_late(tmp_path):
+    passed(run(python(TESTS / "cluster/stalled_rank.py", tmp_path)))
+
+
 @pytest.mark.parametrize("version", [RELEASES[0], OLD, NEW])
 def test_the_timeout_variable_holds_on_every_returnn(version):
     command = python(HERE / "slow_rank_0.py")
