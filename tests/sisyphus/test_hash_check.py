@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import CONFIGS, PACKAGE, STOCK, failed, passed, run
-from support.managers import EVENT_LOOP, python_of, sisyphus_of
+from support.managers import EVENT_LOOP, has_finished, python_of, sisyphus_of
 
 HERE = Path(__file__).parent
 IMPORT = "import sys; sys.path.append('recipe'); import returnn_dist_compat\n"
@@ -57,7 +57,7 @@ def test_the_manager_stops_in_time_and_its_line_keeps_every_hash(setup, count):
     for env in ({}, STOCK):
         kept = setup.manager("3.12", "objects", IMPORT + keep, env=env)
         assert "All calculations are done" in kept.output and kept.ours == [] and setup.state() == before
-    assert "All output calculated" in passed(setup.manager("3.12", "objects", IMPORT + on_purpose)).output
+    assert has_finished(setup, passed(setup.manager("3.12", "objects", IMPORT + on_purpose)).output)
     assert len(setup.state()[1]) == 12 + count
 
 

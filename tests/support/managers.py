@@ -28,6 +28,13 @@ def python_of(version):
     return pythons().get(version) or pytest.skip(f"needs Python {version}")
 
 
+def has_finished(setup, output):
+    """With this output, the manager has ended and no job is left. Which last words it has depends on timing."""
+    jobs = [path.parent for path in setup.folder.glob("work/**/job.save")]
+    has_ended = "All output calculated" in output or "There is nothing I can do" in output
+    return has_ended and bool(jobs) and all((job / "finished").exists() for job in jobs)
+
+
 def sisyphus_of(date, folder):
     """A checkout of that date, with psutil beside it, whose wheel serves every Python."""
     if date == "stand-in":
