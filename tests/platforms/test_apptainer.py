@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import NEW, PACKAGE, passed, release, run
-from support.managers import has_finished
+from support.managers import DONE
 from support.sisyphus import I6_CORE, IMPORT, SISYPHUS, Setup
 from support.training import tensors
 
@@ -56,6 +56,6 @@ def test_the_import_reaches_it_and_the_doctor_agrees(tmp_path, bare_python, host
     assert "have NCCL built in" in (job / "log.run.1").read_text()
     setup.configure(IMPORT, jobs)
     assert "1 job runnable again" in passed(setup.command("resume")).output
-    assert has_finished(setup, setup.sis("m", "-r", "-io", timeout=400).output), (job / "log.run.1").read_text()
+    assert DONE in setup.sis("m", "-r", "-io", timeout=400).output, (job / "log.run.1").read_text()
     assert tensors(job / "output/models/epoch.002.pt") and setup.jobs() == [job]
     assert "The job would start." in passed(setup.command("doctor", job)).output

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import CONFIGS, PACKAGE, STOCK, failed, passed, run
-from support.managers import EVENT_LOOP, has_finished, python_of, sisyphus_of
+from support.managers import DONE, EVENT_LOOP, SAY_IF_DONE, python_of, sisyphus_of
 
 HERE = Path(__file__).parent
 IMPORT = "import sys; sys.path.append('recipe'); import returnn_dist_compat\n"
@@ -24,7 +24,7 @@ class Setup:
 
     def manager(self, version, case, settings="", before="", after="", options=("-r",), env=None):
         """The config has `before` ahead of its jobs, and `after` behind them."""
-        common = (CONFIGS / "sisyphus/settings.py").read_text() + EVENT_LOOP
+        common = (CONFIGS / "sisyphus/settings.py").read_text() + EVENT_LOOP + SAY_IF_DONE
         common += "import sys\nSIS_COMMAND, USE_VERBOSE_TRACEBACK = [sys.executable, sys.argv[0]], False\n"
         (self.folder / "settings.py").write_text(common + settings)
         call = f"from hashed_jobs import {case} as main" if case == "by_await" else f"hashed_jobs.{case}()\nmain = int"
@@ -57,7 +57,7 @@ def test_the_manager_stops_in_time_and_its_line_keeps_every_hash(setup, count):
     for env in ({}, STOCK):
         kept = setup.manager("3.12", "objects", IMPORT + keep, env=env)
         assert "All calculations are done" in kept.output and kept.ours == [] and setup.state() == before
-    assert has_finished(setup, passed(setup.manager("3.12", "objects", IMPORT + on_purpose)).output)
+    assert DONE in passed(setup.manager("3.12", "objects", IMPORT + on_purpose)).output
     assert len(setup.state()[1]) == 12 + count
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import OLD, STOCK, passed, python, ranks, run
 from support.job_folders import CURED
-from support.managers import has_finished
+from support.managers import DONE
 from support.sisyphus import IMPORT, Setup, is_hooked, saved
 from support.training import rnn
 
@@ -45,7 +45,7 @@ def test_a_failed_training_resumes_after_one_import_with_its_hash_and_config_int
     assert "1 job runnable again" in passed(setup.command("resume")).output
     result = passed(setup.sis("m", "-r"))
     log = (job / "log.run.1").read_text().rpartition("Start Job")[2]
-    assert has_finished(setup, result.output) and setup.jobs() == [job]
+    assert DONE in result.output and setup.jobs() == [job]
     assert log.count("asked for 'nccl', uses 'cpu:gloo,cuda:nccl'") == 2 and "Starting training at epoch 2" in log
     assert (job / "output/models/epoch.002.pt").exists() and all(path.read_bytes() == old for path, old in kept.items())
     assert "finished; hooked" in setup.listing()

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 from support import NEW, passed
-from support.managers import has_finished
+from support.managers import DONE
 from support.sisyphus import IMPORT, Setup
 from support.training import tensors
 
@@ -64,7 +64,7 @@ def last_words(job, manager):
 
 def finishes(setup, job, **options):
     result = setup.sis("m", "-r", **{"timeout": 400, **options})
-    assert has_finished(setup, result.output) and not list(job.glob("error.*")), last_words(job, result)
+    assert DONE in result.output and not list(job.glob("error.*")), last_words(job, result)
     return tensors(job / "output/models/epoch.002.pt")
 
 

@@ -14,7 +14,7 @@ import numpy
 import pytest
 import torch
 from support import NEW, STOCK, checkout_of, passed, run
-from support.managers import has_finished
+from support.managers import DONE
 from support.sisyphus import IMPORT, Setup
 from support.training import tensors
 
@@ -148,7 +148,7 @@ def test_two_commands_and_the_import_take_a_broken_setup_to_its_end(tmp_path, ba
     told = setup.sis("m", env={**setup.env, **AFTER}, until=lambda outputs: "Clear jobs" in outputs[0]).output
     assert told.partition("Clear jobs")[0].count("8 jobs have failed with an error that this package cures") == 1
     assert "8 jobs runnable again, and 0 left alone" in passed(setup.command("resume")).output
-    assert has_finished(setup, setup.manage(AFTER)) and setup.failed() == {}, setup.listing()
+    assert DONE in setup.manage(AFTER) and setup.failed() == {}, setup.listing()
     assert setup.jobs() == jobs and all(path.read_bytes() == text for path, text in configs.items())
     assert "Starting training at epoch 2" in (retried / "log.run.1").read_text()
     assert "np." not in (setup.job("cut off") / "output/learning_rates").read_text()
@@ -192,5 +192,5 @@ def test_the_import_carries_mini_returnn_across_the_upgrade(tmp_path, bare_pytho
     }.items()
     setup.add_the_import()
     passed(setup.command("resume"))
-    assert has_finished(setup, setup.manage(AFTER)), setup.listing()
+    assert DONE in setup.manage(AFTER), setup.listing()
     setup.check_against_trusted_loading(tmp_path)

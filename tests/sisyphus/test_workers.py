@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import NEW, ROOT, STOCK, passed, torch_version
-from support.managers import has_finished, python_of
+from support.managers import DONE, python_of
 from support.sisyphus import IMPORT, IN_SETTINGS, Setup
 
 pytestmark = [pytest.mark.torch, pytest.mark.sisyphus]
@@ -91,7 +91,7 @@ def test_a_foreign_object_stays_refused_and_the_way_out_that_is_named_works(setu
         assert not job["curable"] and setup.resume("--transient") == 0
         (setup.folder / job["path"] / "error.run.1").unlink()
     setup.add_settings("DEFAULT_ENVIRONMENT_SET['TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'] = '1'\n")
-    assert setup.manage(jobs, IMPORT) == {} and has_finished(setup, setup.output)
+    assert setup.manage(jobs, IMPORT) == {} and DONE in setup.output
 
 
 def test_a_variable_that_numpy_2_has_spoiled_is_read_and_not_rewritten(setup):
@@ -107,7 +107,7 @@ def test_a_variable_that_numpy_2_has_spoiled_is_read_and_not_rewritten(setup):
     setup.add_settings(IN_SETTINGS)
     assert setup.resume() == 1 and setup.manage(f"{jobs} new=own.SetsNumpy(values={{}})") == {}
     assert setup.result("reader") == "0.5" and setup.result("source") == spoiled and "np.float64(0.25)" in spoiled
-    assert setup.result("new") == "{'rates': [0.25], 'count': 3}" and has_finished(setup, setup.output)
+    assert setup.result("new") == "{'rates': [0.25], 'count': 3}" and DONE in setup.output
 
 
 def test_i6_cores_statistics_can_be_used(setup):
@@ -120,7 +120,7 @@ def statistics():
     job.rqmt.update(cpu=1, mem=1)
     return job.out_std_dev
 """
-    assert setup.manage(jobs, first) == {} and has_finished(setup, setup.output)
+    assert setup.manage(jobs, first) == {} and DONE in setup.output
 
 
 def test_a_passing_fault_is_freed_only_on_request(setup):
@@ -129,7 +129,7 @@ def test_a_passing_fault_is_freed_only_on_request(setup):
     (job,) = setup.manage(jobs, IMPORT).values()
     assert job["transient"] and job["node"] and not job["curable"]
     assert [setup.resume(), setup.resume("--transient")] == [0, 1]
-    assert setup.manage(jobs, IMPORT) == {} and has_finished(setup, setup.output)
+    assert setup.manage(jobs, IMPORT) == {} and DONE in setup.output
 
 
 @strict
@@ -146,7 +146,7 @@ def test_mpirun_stays_for_a_module_that_reads_its_variables(setup):
     for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"):
         setup.add_settings(f"DEFAULT_ENVIRONMENT_SET['OMPI_{name}'] = '1'\n")
     jobs = "mpi=training(code='import my_ranks', num_epochs=1, distributed_launch_cmd='mpirun')"
-    assert setup.manage(jobs, IMPORT) == {} and has_finished(setup, setup.output)
+    assert setup.manage(jobs, IMPORT) == {} and DONE in setup.output
     log = (setup.folder / "alias/mpi/log.run.1").read_text()
     assert "with torchrun" not in log and log.count("asked for 'nccl'") == 2
 

@@ -13,6 +13,19 @@ from . import STAND_INS, checkout_of, find_python
 DATES = {"2023": "adadf2c", "March 2024": "923a693", "September 2024": "c7de85e", "today": "HEAD"}
 # Python 3.14 cannot import stock Sisyphus without this line in settings.py.
 EVENT_LOOP = "import asyncio; asyncio.set_event_loop(asyncio.new_event_loop())\n"
+# For settings.py. Sisyphus does not say "All output calculated" if only its check at the exit finds the last output.
+DONE = "No output is left to compute"
+SAY_IF_DONE = f"""
+def _say_if_done():
+    from sisyphus import tk
+
+    if tk.sis_graph.targets and not tk.sis_graph.active_targets:
+        print({DONE!r})
+
+import atexit, sys
+if "m" in sys.argv:
+    atexit.register(_say_if_done)
+"""
 
 
 @functools.lru_cache(None)
@@ -26,13 +39,6 @@ def pythons():
 
 def python_of(version):
     return pythons().get(version) or pytest.skip(f"needs Python {version}")
-
-
-def has_finished(setup, output):
-    """With this output, the manager has ended and no job is left. Which last words it has depends on timing."""
-    jobs = [path.parent for path in setup.folder.glob("work/**/job.save")]
-    has_ended = "All output calculated" in output or "There is nothing I can do" in output
-    return has_ended and bool(jobs) and all((job / "finished").exists() for job in jobs)
 
 
 def sisyphus_of(date, folder):

@@ -9,6 +9,7 @@ import textwrap
 from returnn_dist_compat.rescue.pickles import read_saved_job
 
 from . import CONFIGS, OLD, PACKAGE, STAND_INS, TESTS, checkout_of, new_python, passed, release, run
+from .managers import SAY_IF_DONE
 from .training import checkout
 
 SISYPHUS, I6_CORE = checkout_of("SISYPHUS_ROOT"), checkout_of("I6_CORE_ROOT")
@@ -42,6 +43,7 @@ class Setup:
                 script.read_text().replace("    main()", "    __import__('stand_in').under_returnn(), main()")
             )
             shutil.copy(STAND_INS / "stand_in.py", folder / "returnn")
+        self.add_settings(SAY_IF_DONE)
         if slurm:
             self.add_settings((TESTS / "sisyphus/slurm_settings.py").read_text())
         self.example = (folder / "config/__init__.py").read_text().replace(IMPORT, "")
