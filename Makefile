@@ -13,6 +13,7 @@ demo: .venv/has-returnn
 
 # For one file or marker: make test ARGS="-m cluster". With COLD=1 every process is a new interpreter.
 test: .venv/has-test $(RELEASES) .cache/wheels
+	$(SCRIPTS).compile_returnn
 	"$(BIN)/python" -m pytest -n 5 --maxschedchunk 1 $(ARGS)
 
 lint: .venv/has-test
