@@ -20,7 +20,7 @@ class Status(enum.IntEnum):
     """How a command ends."""
 
     OK = 0
-    NO = 1  # it has done its work, and the answer is no
+    NO = 1  # the command has worked, and its answer is no
     BAD_INPUT = 2
     INTERRUPTED = 130
     CLOSED_PIPE = 141
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return Status.INTERRUPTED.value
     except BrokenPipeError:
-        # Or Python would try again as it exits.
+        # Otherwise Python would write to the closed pipe again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Status.CLOSED_PIPE.value
 
@@ -92,9 +92,23 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("hashes", help="show the moved hashes, and keep or renew them")
     choice = command.add_mutually_exclusive_group()
-    choice.add_argument("--keep", action="store_true", help="pin the jobs to their old hashes")
-    choice.add_argument("--renew", action="store_true", help="accept the new hashes")
-    command.add_argument("names", nargs="*", metavar="NAME", help="an alias, or a job's folder")
+    choice.add_argument(
+        "--keep", action="store_true", help="pin the jobs whose differences are all accepted"
+    )
+    choice.add_argument("--renew", action="store_true", help="let the jobs run under new hashes")
+    command.add_argument(
+        "--accept",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="with --keep: a difference that does not matter to a result; can be repeated",
+    )
+    command.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="an alias, an output or a job's folder; with --keep, its OLD_FOLDER may follow",
+    )
     command.add_argument("--json", action="store_true", dest="as_json", help="print them as JSON")
 
     command = commands.add_parser("fixes", help="list the fixes")

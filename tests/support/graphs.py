@@ -26,9 +26,14 @@ class Setup:
         self.libraries = folder / "libraries"
         for name in ("recipe", "config", "work"):
             (self.folder / name).mkdir(parents=True)
-        (self.folder / "recipe/returnn_dist_compat").symlink_to(PACKAGE)
-        shutil.copy(TESTS / "sisyphus/hashed_jobs.py", self.folder / "recipe")
+        self.use_package(PACKAGE)
+        shutil.copy(TESTS / "hashes/programs/hashed_jobs.py", self.folder / "recipe")
         self.install("1.0")
+
+    def use_package(self, package):
+        link = self.folder / "recipe/returnn_dist_compat"
+        link.unlink(missing_ok=True)
+        link.symlink_to(package)
 
     def install(self, version):
         """A distribution whose text of a layer changes with its version, as torch's did in 2.12."""
@@ -44,27 +49,38 @@ class Setup:
         text = f"from hashed_jobs import *\nmain = int\n{textwrap.dedent(code)}\n"
         (self.folder / f"config/{name}.py").write_text(text)
 
-    def manager(self, *options, python=None, settings=IN_SETTINGS, env=None, starts=True):
+    def sis(self, *words, python=None, settings=IN_SETTINGS, env=None):
         (self.folder / "settings.py").write_text(_SETTINGS + settings)
         interpreter = python_of(python) if python else self.interpreter
-        command = [interpreter, self.sisyphus / "sis", "m", *["-r", "-io"] * starts, *options]
         path = os.pathsep.join(map(str, [self.sisyphus, self.libraries]))
         # An edit within one second would go unseen, were the configs' bytecode kept.
         shutil.rmtree(self.folder / "config/__pycache__", ignore_errors=True)
         shutil.rmtree(self.libraries / "__pycache__", ignore_errors=True)
+        command = [interpreter, self.sisyphus / "sis", *words]
         return run(command, {"PYTHONPATH": path, **(env or {})}, cwd=self.folder)
+
+    def manager(self, *options, starts=True, **how):
+        return self.sis("m", *["-r", "-io"] * starts, *options, **how)
 
     def stock(self, *options, **more):
         return self.manager(*options, settings="", **more)
 
-    def hashes(self, *arguments):
-        return run(new_python("-m", "returnn_dist_compat", "hashes", *arguments), cwd=self.folder)
+    def console(self, call):
+        """Call a function of hashed_jobs.py."""
+        return self.sis("console", "--script", "-c", f"import hashed_jobs; hashed_jobs.{call}")
 
-    def moved(self):
-        return json.loads(self.hashes("--json").output)["moved"]
+    def hashes(self, *arguments):
+        command = new_python("-S", "-m", "returnn_dist_compat", "hashes", *arguments)
+        return run(command, {"PYTHONPATH": "recipe"}, cwd=self.folder)
+
+    def listing(self):
+        return json.loads(self.hashes("--json").output)
+
+    def keep_all(self):
+        return self.hashes("--keep", *(f"--accept={it['id']}" for it in self.listing()["values"]))
 
     def pins(self):
-        return json.loads(self.hashes("--json").output)["pins"]
+        return self.listing()["pins"]
 
     def jobs(self):
         return sorted(self.folder.glob("work/hashed_jobs/*"))
@@ -87,10 +103,10 @@ def on(*dates):
     return pytest.mark.parametrize("setup", dates, indirect=True)
 
 
-def upgraded(setup, config, with_a_record=True):
+def upgraded(setup, config, by_stock=False, **how):
     """Run the config, and change the library. Returns the folders and the links."""
     setup.configure(config)
-    passed(setup.manager() if with_a_record else setup.stock())
+    passed(setup.stock(**how) if by_stock else setup.manager(**how))
     setup.install("2.0")
     return setup.state()
 
@@ -103,9 +119,9 @@ def stops(setup, *texts, **options):
     return result
 
 
-def rounds_to_keep(setup, **options):
-    for rounds in range(4):
+def stops_until_all_is_kept(setup, **options):
+    for count in range(5):
         if setup.manager(**options).code == 0:
-            return rounds
-        passed(setup.hashes("--keep"))
-    pytest.fail("three rounds were not enough")
+            return count
+        passed(setup.keep_all())
+    pytest.fail("it still stops")

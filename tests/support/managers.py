@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from returnn_dist_compat.sisyphus.hashes.pythons import SUPPORTED
+from returnn_dist_compat.hooking.pythons import SUPPORTED
 
 from . import ROOT, STAND_INS, checkout_of, find_python
 

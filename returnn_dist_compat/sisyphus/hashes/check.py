@@ -1,23 +1,26 @@
-"""Stop the manager before it rewrites a link or submits a job, if a job has lost its folder."""
+"""Stop the manager before it rewrites a link or submits a job, if there is an offer to answer."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
-from typing import TYPE_CHECKING, Any, Sequence
+import time
+from typing import TYPE_CHECKING, Any
 
-from ...hooking.patching import Function, Patches, failing_open
-from ...hooking.report import say
-from ..files import Job, work_folder
+from ...hooking import settings
+from ...hooking.patching import Function, Patches
+from ...hooking.report import say, warn
+from ..files import Job, sisyphus_settings, work_folder
 from . import graph as graphs
-from . import history, keeping, messages, pins, software
+from . import keeping, software
 from .graph import Graph
-from .store import Record, Stop, digest
+from .memory import Memory
+from .review import Start, review
+from .store import Store
 
-if TYPE_CHECKING:
-    from .arguments import Summary
-    from .comparison import Answer
+if TYPE_CHECKING:  # an ordinary start does not import these
+    from .folders import Folders
+    from .offers import Findings
 
 
 def patch(manager: Any, patches: Patches) -> None:
@@ -42,106 +45,92 @@ class _Check:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._objection = ""
+        self._reason_to_stop = ""
         self._size: tuple[int, ...] = ()
         self._growing: list[Job] = []
-        self._is_thorough = False  # once so, also for the jobs that join later
-        self._summaries: dict[str, Summary | None] = {}
+        self._software: dict[str, str] = {}  # as this process has found each part first
+        self._passed: set[str] = set()  # the jobs that an earlier look has let through
+        self._folders: Folders | None = None
 
     def __call__(self) -> None:
-        with self._lock, failing_open("cannot check whether a hash has moved"):
-            if not self._objection and self._size != graphs.size(self._growing):
-                graph = graphs.snapshot()
-                self._growing = graphs.growing_jobs(graph)
-                self._size = graphs.size(self._growing)
-                self._look(graph)
-        if self._objection:  # again in each thread that asks
-            keeping.stop(self._objection)
+        with self._lock:
+            try:
+                if not self._reason_to_stop and self._size != graphs.size(self._growing):
+                    self._reason_to_stop = self._look()
+            except Exception as error:
+                self._reason_to_stop = (
+                    f"cannot check whether a hash has moved ({type(error).__name__}: {error}). "
+                    f"{settings.SKIP}=hash_check starts the manager without this check."
+                )
+        if self._reason_to_stop:  # again in each thread that asks
+            keeping.stop(self._reason_to_stop)
 
-    def _look(self, graph: Graph) -> None:
+    def _look(self) -> str:
+        """Return the reason to stop, or an empty string."""
+        graph = graphs.snapshot(keeping.recipe_ids())
+        self._growing = graphs.growing_jobs(graph)
+        self._size = graphs.size(self._growing)
+        if self._growing or graphs.has_a_running_config():
+            # Load these now, as the package may be updated before the next job joins the graph.
+            from . import child, messages  # noqa: F401
         if not graph or not os.path.isdir(work_folder()):  # that is for Sisyphus to make
-            return
-        store = keeping.setup_store()
-        keeping.save_fresh_pins()
-        key = digest(graphs.configs())
-        record = store.record(key)
-        now = software.current()
-        changes = None
-        if record is not None:
-            changes = software.changes(record.epochs[0].software, now)
-        last_stop = store.stops().get(key)
-        self._is_thorough |= changes != [] or last_stop is not None
+            return ""
+        store = Store.of_the_running_sisyphus()
+        with store.locked():
+            memory = store.memory()
+            # A running manager keeps the code that it has loaded, whatever is installed later.
+            self._software = {**software.current(memory.software), **self._software}
+            start = Start(
+                graphs.configs(),
+                graph,
+                self._software,
+                keeping.known_pins(),
+                os.path.relpath(work_folder(), store.setup),
+                sisyphus_settings().JOB_USE_TAGS_IN_PATH,
+                time.time(),
+            )
+            outcome = review(store, memory, start, lambda: self._find_offers(graph, memory))
+        if outcome.must_stop:
+            return outcome.text
+        self._passed.update(graph)
+        if outcome.text:
+            say(outcome.text)
+        return ""
 
-        renewed = 0
-        if record is None or not graph.keys() <= record.epochs[0].jobs.keys():
-            is_repeat = last_stop is not None and (last_stop.is_repeat or bool(last_stop.kept))
-            past = history.History(store, key, now)
-            to_run = graphs.still_to_run(graph)
-            answer = self._compare(graph, to_run, past, is_repeat)
-            if answer and answer.moves:
-                self._stop(key, _stop_for(answer, changes, last_stop)._replace(is_repeat=is_repeat))
-                return
-            renewed = len(to_run & past.accepted)
-            if answer:
-                renewed += answer.renewed
-        if changes or last_stop:
-            say(messages.all_clear(changes or [], len(graph), renewed))
-        with contextlib.suppress(OSError):  # as in a colleague's setup
-            _pass(key, record, graph, now)
-
-    def _compare(
-        self, graph: Graph, to_run: set[str], past: history.History, is_repeat: bool
-    ) -> Answer | None:
-        subjects = {job for job in to_run if not past.is_known(job)}
-        if not subjects:
+    def _find_offers(self, graph: Graph, memory: Memory) -> Findings | None:
+        """Return None where no job needs a look, as at an ordinary start."""
+        unseen = graph.keys() - memory.seen - self._passed
+        to_run = graphs.still_to_run(graph) if unseen or memory.chosen else set()
+        if unseen.isdisjoint(to_run) and not memory.chosen:
             return None
-        from . import child, comparison
+        from .child import run_in_child
+        from .comparison import Comparison, SavedJobComparison
+        from .offers import find_offers
 
-        pinned_for: dict[str, set[str]] = {}
-        for pin in pins.read(keeping.setup_store().setup).values():
-            pinned_for.setdefault(pin.old, set()).add(pin.note)
-        question = comparison.Question(
-            graph=graph,
-            subjects=subjects,
-            history=past,
-            is_thorough=self._is_thorough,
-            wants_unseen=is_repeat and graphs.may_grow(graph),
-            pinned_for=pinned_for,
-            as_made=keeping.arguments_as_made(),
-            summaries=self._summaries,
-        )
-        if not comparison.may_find_something(question):
-            return None
-        answer = child.ask(question)
-        self._summaries = answer.summaries
-        return answer
+        folders = self._folders_for(graph)
+        to_run -= self._passed
+        blind = Comparison()
+        findings = find_offers(graph, to_run, folders, memory, blind)
+        if not blind.was_asked:
+            return findings
 
-    def _stop(self, key: str, stop: Stop) -> None:
-        self._objection = messages.objection(stop)
+        def compare() -> tuple[Findings, dict[str, str]]:
+            comparison = SavedJobComparison(folders, memory.fingerprints)
+            return find_offers(graph, to_run, folders, memory, comparison), comparison.fingerprints
+
         try:
-            keeping.setup_store().save_stop(key, stop)
+            findings, memory.fingerprints = run_in_child(compare)
         except OSError as error:
-            self._objection += f"\nFirst mend this, and start the manager again: {error}"
+            warn(f"the saved jobs cannot be compared ({error}). The next start tries again.")
+        return findings
 
+    def _folders_for(self, graph: Graph) -> Folders:
+        """Keep what was read of the folders, until a job of another class joins the graph."""
+        from .folders import Folders
+        from .ids import IdFinder
 
-def _stop_for(answer: Answer, changes: Sequence[str] | None, last: Stop | None) -> Stop:
-    stop = Stop(graphs.configs(), changes, answer.moves, answer.kinds, answer.sharers)
-    stop = stop._replace(unseen=answer.unseen)
-    if last is None:
-        return stop
-    if not changes:
-        changes = last.changes
-    return stop._replace(changes=changes, wishes=last.wishes)
-
-
-def _pass(key: str, record: Record | None, graph: Graph, now: dict[str, str]) -> None:
-    """Record the graph, and forget the stops and the choices that it has outdated."""
-    store = keeping.setup_store()
-    updated = history.updated(record, graph, now)
-    if updated != record:
-        store.save_record(key, updated)
-    for other, stop in store.stops().items():
-        if other == key or all(move.old in graph for move in stop.moves):
-            store.remove_stop(other)
-    accepted, given_up = store.renewed()
-    store.save_renewed(accepted - graph.keys(), given_up - graph.keys())
+        examples = [*graph, *(job for node in graph.values() for job in node.fake_creators)]
+        finder = IdFinder(examples, sisyphus_settings().JOB_USE_TAGS_IN_PATH)
+        if not self._folders or finder.examples.keys() - self._folders.finder.examples.keys():
+            self._folders = Folders(work_folder(), finder)
+        return self._folders

@@ -1,277 +1,228 @@
-"""Compare the graph with what was there before, and say which jobs have lost their folder."""
+"""Compare the jobs of the graph with those that are saved in old folders.
+
+Unpickling runs code, and taking a live argument apart calls its `__reduce_ex__`. So the manager
+itself uses only `Comparison`, which reads nothing, and a forked child uses `SavedJobComparison`.
+"""
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
+import gc
+import gzip
+import io
+import os
+import pickle
 import re
-from typing import Mapping, NamedTuple
+import signal
+import sys
+import tarfile
+from pathlib import Path
+from typing import Any, Callable, Iterator, Mapping
 
-from ..files import sisyphus_settings
-from . import graph as graphs
-from . import hints, old_folders
-from .arguments import Summary, describe, differences, summarise
-from .graph import Graph, Node
-from .history import History
-from .ids import Finder, kind_of
-from .old_folders import OldFolders
-from .pairing import Claim, Evidence, Pairing
-from .store import Move
+from .. import job_values
+from ..files import read_parameters, sisyphus_settings
+from .arguments import UnpickledJob, describe
+from .differences import Difference, Value, between, words_in
+from .folders import Folders
+from .graph import Node
+from .ids import digest, kind_of
 
-_MOST_DIFFERENCES = 20  # that are written down for one job
-_MOST_CANDIDATES = 20
+_LONGEST_LOAD = 300  # seconds for one `job.save`, after which the child ends
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-
-
-class Question(NamedTuple):
-    """What the manager wants to know, and what it knows already."""
-
-    graph: Graph
-    subjects: set[str]  # the jobs that would run, under an id that no check has passed
-    history: History
-    is_thorough: bool  # at a first start, or after a change: look at all folders, not only links
-    wants_unseen: bool  # also describe the old jobs that may yet join the graph
-    pinned_for: Mapping[str, set[str]]  # by old id, the names of the jobs that pins give it to
-    as_made: Mapping[str, Summary]  # the arguments of some jobs before their `__init__`
-    summaries: dict[str, Summary | None]  # of the old jobs that an earlier look has read
-
-
-class Answer(NamedTuple):
-    """What a comparison has found."""
-
-    moves: list[Move]
-    renewed: int = 0  # the jobs that have moved, and whose new hash the user has accepted
-    sharers: list[str] = []
-    unseen: dict[str, str] = {}
-    kinds: dict[str, int] = {}
-    summaries: dict[str, Summary | None] = {}
-
-
-def finder_for(kinds: Mapping[str, int]) -> Finder:
-    """Return a finder of ids for this setup."""
-    return Finder(kinds, sisyphus_settings().JOB_USE_TAGS_IN_PATH)
-
-
-def may_find_something(question: Question) -> bool:
-    """Spare a new setup, and an edit to a recipe, the child process. This reads no job's files."""
-    graph, history = question.graph, question.history
-    finder = finder_for(graphs.kinds(graph))
-    if question.is_thorough:
-        old = OldFolders(finder, {}, {}, may_unpickle=False)
-        kinds = {kind_of(job) for job in question.subjects}
-        return any(old.of_kind(kind).keys() - graph.keys() for kind in kinds)
-    for votes in hints.from_links(graph, question.subjects, history, finder).values():
-        if not all(map(history.is_settled, votes)):
-            return True
-    return False
+UNREADABLE = Difference(
+    "the arguments", "(unknown: they cannot be compared)", "(today's arguments)"
+)
 
 
 class Comparison:
-    """One comparison. With `may_unpickle` it has to run in a child process."""
+    """The comparison that knows nothing: any folder may be the job's, and none is known as equal.
 
-    def __init__(self, question: Question, may_unpickle: bool) -> None:
-        self._question = question
-        self._graph = question.graph
-        self._history = question.history
-        kinds = graphs.kinds(self._graph)
-        if question.wants_unseen:
-            kinds = {**old_folders.kinds_on_disk(), **kinds}
-        self._finder = finder_for(kinds)
-        self._old = OldFolders(
-            self._finder, self._history.earlier, dict(question.summaries), may_unpickle
-        )
-        self._may_unpickle = may_unpickle
-        self._summaries: dict[str, Summary | None] = {}  # of the jobs of the graph
+    It shows whether the saved jobs are needed at all, and it serves where the child has failed.
+    """
 
-    def answer(self) -> Answer:
-        """Pair the jobs, and describe each that has moved."""
-        pairing = self._pair()
-        claims = {}
-        renewed = 0
-        followers = self._after_a_renewed_job(pairing.claims)
-        for job, claim in pairing.claims.items():
-            is_given_up = claim.old in self._history.given_up and job in self._question.subjects
-            if is_given_up or job in followers:
-                renewed += 1
-            elif checked := self._checked(self._graph[job], claim):
-                claims[job] = checked
-        moves = self._moves(self._that_matter(claims), pairing)
-        sharers = [self._graph[job].name for job in pairing.sharers]
-        unseen = self._unseen(pairing)
-        found = Answer(moves, renewed, sorted(filter(None, sharers)), unseen, self._finder.kinds)
-        return found._replace(summaries=self._old.summaries)
+    def __init__(self) -> None:
+        self.was_asked = False
 
-    def _summary_of(self, job: str) -> Summary | None:
-        if job not in self._summaries and self._may_unpickle:
-            self._summaries[job] = summarise(self._graph[job].job._sis_kwargs, self._finder)
-        return self._summaries.get(job)
+    def fingerprint_of_job(self, node: Node) -> str | None:
+        """Return a digest of the arguments, in which an input counts by its class and its file."""
+        self.was_asked = True
+        return ""
 
-    def _pair(self) -> Pairing:
-        subjects = self._question.subjects
-        found = hints.from_links(self._graph, subjects, self._history, self._finder)
-        hints.walk_back(self._graph, found, self._old, self._summary_of)
-        pool: set[str] = set()
-        for votes in found.values():
-            pool.update(votes)
-        is_nameless = None
-        if self._question.is_thorough:
-            pool = self._with_ancestors(pool | self._strays({kind_of(job) for job in subjects}))
-            if self._history.own is None:
-                is_nameless = self._is_nameless
-        evidence = Evidence(
-            self._graph, self._old, self._summary_of, found, self._history.is_settled, is_nameless
-        )
-        return Pairing(evidence, subjects, sorted(pool))
+    def fingerprint_of_folder(self, folder: str) -> str | None:
+        """Return the same for a saved job. It is None if that cannot be read."""
+        return ""
 
-    def _strays(self, kinds: set[str]) -> set[str]:
-        """Return the ids of these classes that have a folder, and are not in the graph."""
-        strays: set[str] = set()
-        for kind in kinds:
-            strays.update(self._old.of_kind(kind))
-        return strays - self._graph.keys()
+    def words_of_job(self, node: Node) -> frozenset[int]:
+        """Return a number for each word in the arguments, to tell which folder is most alike."""
+        return frozenset()
 
-    def _with_ancestors(self, jobs: set[str]) -> set[str]:
-        found = set(jobs)
-        waiting = list(jobs)
-        while waiting:
-            for creator, _ in self._old.inputs(waiting.pop()):
-                if creator not in found and creator not in self._graph:
-                    found.add(creator)
-                    waiting.append(creator)
+    def words_of_folder(self, folder: str) -> frozenset[int]:
+        """Return the same for a saved job."""
+        return frozenset()
+
+    def differences(self, node: Node, folder: str) -> list[Difference]:
+        """Return all that differs between a job and a saved one. Empty means proven equal."""
+        self.was_asked = True
+        return [UNREADABLE]
+
+
+class SavedJobComparison(Comparison):
+    """The comparison that reads `job.save`. It is only for a child process."""
+
+    def __init__(self, folders: Folders, fingerprints: Mapping[str, str]) -> None:
+        """`fingerprints` are those of the folders that an earlier comparison has read."""
+        super().__init__()
+        self.fingerprints = dict(fingerprints)
+        self._folders = folders
+        self._saved_job = functools.lru_cache(4)(self._load)
+
+    def fingerprint_of_job(self, node: Node) -> str | None:
+        values = self._without_ids(node.job)
+        return None if values is None else digest(sorted(values.items()))
+
+    def fingerprint_of_folder(self, folder: str) -> str | None:
+        if folder not in self.fingerprints:
+            values = self._without_ids(self._saved_job(folder))
+            if values is None:
+                return None
+            self.fingerprints[folder] = digest(sorted(values.items()))
+        return self.fingerprints[folder]
+
+    def words_of_job(self, node: Node) -> frozenset[int]:
+        return _words(self._without_ids(node.job) or {})
+
+    def words_of_folder(self, folder: str) -> frozenset[int]:
+        return _words(self._without_ids(self._saved_job(folder)) or {})
+
+    def differences(self, node: Node, folder: str) -> list[Difference]:
+        saved = self._saved_job(folder)
+        try:
+            old, new = (functools.partial(self._describe, node, it) for it in (folder, node.id))
+            found = list(between(old(saved._sis_kwargs), new(node.job._sis_kwargs)))
+            # `__init__` and `hash` may have taken values out of the arguments. What the job has
+            # kept of those is in its attributes.
+            names = [name for name in vars(node.job) if name in vars(saved) and _is_content(name)]
+            before, now = (
+                {f"self.{it}": vars(job)[it] for it in names} for job in (saved, node.job)
+            )
+            shown = {difference.id for difference in found}
+            return found + [it for it in between(old(before), new(now)) if it.id not in shown]
+        except Exception:
+            return [UNREADABLE, *self._differences_in_info(node, folder)]
+
+    def _describe(self, node: Node, own_id: str, values: Mapping[str, object]) -> dict[str, Value]:
+        """Describe one side of a pair, whose own id must not count as a difference."""
+
+        def short_path(path: str) -> str:  # as the setup may have been moved
+            job, rest = self._folders.finder.split(path)
+            is_known = job == own_id or job in node.creators or job in node.fake_creators
+            return job + rest if is_known else path
+
+        found = describe(values, short_path)
+        for place, value in found.items():
+            if own_id in value.text and place.startswith("self."):
+                found[place] = value._replace(text=value.text.replace(own_id, "(this job)"))
         return found
 
-    @functools.cached_property
-    def _behind_a_link(self) -> set[str]:
-        return self._with_ancestors(set(map(self._finder.last_in, old_folders.linked_paths())))
+    def _without_ids(self, job: Any) -> dict[str, Value] | None:
+        """Describe a job's arguments without the hashes of its inputs, if they can be read."""
 
-    def _is_nameless(self, old: str) -> bool:
-        return not self._old.has_alias(old) and old not in self._behind_a_link
+        def short_path(path: str) -> str:
+            job, rest = self._folders.finder.split(path)
+            return kind_of(job) + rest
 
-    def _after_a_renewed_job(self, claims: dict[str, Claim]) -> set[str]:
-        """Return the jobs that run again because an input does. A pin's `--renew` names none."""
-        renewed = set(self._history.accepted)
-        for node in self._graph.values():
-            if node.id in claims and claims[node.id].old in self._history.kept:
-                continue
-            if node.id in self._question.subjects and not renewed.isdisjoint(node.creators):
-                renewed.add(node.id)
-        return renewed - self._history.accepted
+        with contextlib.suppress(Exception):
+            return describe(job._sis_kwargs, short_path)
+        return None
 
-    def _checked(self, node: Node, claim: Claim) -> Claim | None:
-        """Leave out what is the user's own doing, and doubt a folder that a pin has given away."""
-        if self._history.is_known(node.id):
-            return None
-        candidates = [old for old in claim.candidates if not self._history.is_settled(old)]
-        if not self._question.is_thorough and not claim.is_equal:
-            # Nothing has changed since this config's last start. So this is an edit, unless the
-            # old job was last seen before an earlier change.
-            candidates = [old for old in candidates if old in self._history.earlier]
-        if not candidates:
-            return None
-        owners = self._question.pinned_for.get(claim.old, {node.name})
-        is_doubtful = not claim.old or " ".join(node.name.split()) not in owners
-        return Claim(candidates[:_MOST_CANDIDATES], claim.is_equal, is_doubtful)
-
-    def _that_matter(self, claims: dict[str, Claim]) -> dict[str, Claim]:
-        """Keep the jobs that would run again, and the moved jobs that those depend on."""
-        kept = {}
-        before_one = set()
-        for node in reversed(list(self._graph.values())):
-            if claim := claims.get(node.id):
-                has_folder = any(map(self._old.exists, claim.candidates))
-                is_lost = has_folder and node.id in self._question.subjects
-                if is_lost or (node.id in before_one and claim.old):
-                    kept[node.id] = claim
-            if node.id in kept or node.id in before_one:
-                before_one.update(node.creators)
-        return kept
-
-    def _moves(self, claims: dict[str, Claim], pairing: Pairing) -> list[Move]:
-        leads_to = _names_after(self._graph)
-        fingerprints = self._fingerprints(claims)
-        nearest: dict[str, set[str]] = {}  # for each job, the moved jobs that its users come after
-        moves = []
-        for node in self._graph.values():
-            after: set[str] = set()
-            for creator in node.creators:
-                after.update(nearest.get(creator, ()))
-            nearest[node.id] = after
-            if claim := claims.get(node.id):
-                nearest[node.id] = {node.id}
-                move = self._move(node, claim, pairing.new_ids, is_earliest=not after)
-                move = move._replace(after=sorted(after), leads_to=leads_to.get(node.id, ""))
-                moves.append(move._replace(fingerprint=fingerprints.get(node.id, "")))
-        return moves
-
-    def _move(self, node: Node, claim: Claim, new_ids: dict[str, str], is_earliest: bool) -> Move:
-        lines = []
-        # Equal arguments may still differ in the last digits of a float.
-        if len(claim.candidates) == 1 and (is_earliest or not claim.is_equal):
-            lines = self._differences(node, claim.candidates[0], new_ids)
-        return Move(
-            new=node.id,
-            old=claim.old,
-            name=node.name,
-            links=[*node.aliases, *node.outputs],
-            candidates=claim.candidates,
-            differences=lines[:_MOST_DIFFERENCES],
-            is_equal=claim.is_equal,
-            has_folder=any(map(self._old.exists, claim.candidates)),
-            has_begun=node.job._sis_setup(),
-        )
-
-    def _differences(self, node: Node, old: str, new_ids: Mapping[str, str]) -> list[str]:
-        if not self._may_unpickle:  # this is the manager itself, which looks at no live argument
-            return []
-        before = self._old.description(old)
-        if before and (now := describe(node.job._sis_kwargs, self._finder)):
-            return differences(before.by_place(new_ids), now.by_place({}))
-        # The `info` file has only the first line of each argument's text.
-        texts = self._old.parameters(old)
-        live = {}
-        for name in texts.keys() & node.job._sis_kwargs.keys():
+    def _differences_in_info(self, node: Node, folder: str) -> Iterator[Difference]:
+        """Yield what the `info` file shows. It has only the first line of each argument's text."""
+        path = self._folders.path(folder)
+        for name, text in (read_parameters(path) if path else {}).items():
             with contextlib.suppress(Exception):
-                live[name] = _ADDRESS.sub("", str(node.job._sis_kwargs[name]).partition("\n")[0])
-        return differences({name: _ADDRESS.sub("", texts[name]) for name in live}, live)
+                texts = text, str(node.job._sis_kwargs[name]).partition("\n")[0]
+                old, new = ({name: Value(_ADDRESS.sub("", it), name, True)} for it in texts)
+                yield from between(old, new)
 
-    def _fingerprints(self, claims: dict[str, Claim]) -> dict[str, str]:
-        """Say how to know each job again once its inputs have their old ids, if it is unique."""
-        if not claims:
-            return {}
-        old_ids = {job: claim.old for job, claim in claims.items() if claim.old}
-        found = {}
-        for job in {*self._question.subjects, *claims}:
-            summary = self._question.as_made.get(job)
-            if summary is None:
-                summary = self._summary_of(job)
-            if summary is not None:
-                found[job] = summary.fingerprint(kind_of(job), old_ids)
-        return _unique(found)
+    def _load(self, folder: str) -> Any:
+        """Return a folder's saved job, or None if it cannot be read."""
+        path = self._folders.path(folder)
+        # An older Sisyphus saves a job with all jobs before it, in up to tens of megabytes. The
+        # collector would walk those again and again, so it runs only between two files.
+        gc.disable()
+        gc.collect(1)
+        signal.alarm(_LONGEST_LOAD)
+        try:
+            if path is None:
+                return None
+            job = _Unpickler(io.BytesIO(gzip.decompress(self._read_job_save(path)))).load()
+            if job_values.has_a_hooked_root(vars(job)):
+                from .. import old_formats
 
-    def _unseen(self, pairing: Pairing) -> dict[str, str]:
-        if not self._question.wants_unseen:
-            return {}
-        found = {}
-        for old in self._strays(set(self._finder.kinds)) - pairing.new_ids.keys():
-            is_free = not self._history.is_settled(old) and old not in self._question.pinned_for
-            if is_free and (summary := self._old.summary(old)):
-                found[old] = summary.fingerprint(kind_of(old), {})
-        return {fingerprint: old for old, fingerprint in _unique(found).items()}
+                old_formats.restore(vars(job))
+            return job
+        except Exception:
+            return None
+        finally:
+            signal.alarm(0)
+
+    def _read_job_save(self, folder: Path) -> bytes:
+        """Return a folder's `job.save`, also out of its archive, if we may unpickle it."""
+        name: str = sisyphus_settings().JOB_SAVE
+        if self._is_trusted(folder / name):
+            return (folder / name).read_bytes()
+        cleaned = folder / sisyphus_settings().JOB_FINISHED_ARCHIVE
+        if self._is_trusted(cleaned):
+            with tarfile.open(cleaned) as archive:
+                for member in archive:
+                    if os.path.normpath(member.name) == name:
+                        content = archive.extractfile(member)
+                        assert content
+                        return content.read()
+        raise FileNotFoundError(name)
+
+    def _is_trusted(self, file: Path) -> bool:
+        """Unpickling runs code, so it is not for a job that is linked in, or another user's."""
+        if not file.is_file() or file.stat().st_uid != os.getuid():
+            return False
+        return os.path.realpath(file).startswith(f"{os.path.realpath(self._folders.work)}/")
 
 
-def _unique(fingerprints: dict[str, str]) -> dict[str, str]:
-    counts = collections.Counter(fingerprints.values())
-    return {job: text for job, text in fingerprints.items() if counts[text] == 1}
+def _is_content(attribute: str) -> bool:
+    """Leave out Sisyphus's own state, and what the job asks of the cluster."""
+    return not attribute.startswith("_sis_") and "rqmt" not in attribute
 
 
-def _names_after(graph: Graph) -> dict[str, str]:
-    """Return for each job the name of one that follows from it."""
-    names: dict[str, str] = {}
-    for node in reversed(list(graph.values())):
-        name = node.name
-        if not name:
-            name = names.get(node.id, "")
-        if name:
-            names.update(dict.fromkeys(node.creators, name))
-    return names
+def _words(values: Mapping[str, Value]) -> frozenset[int]:
+    """Number each word with its place and the word before it, which tells `a = 1` from `b = 1`."""
+    found: set[int] = set()
+    for place, value in values.items():
+        words = words_in(value.text)
+        found.update(hash((place, *words[max(0, it - 2) : it + 1])) for it in range(len(words)))
+    return frozenset(found)
+
+
+class _Unpickler(pickle.Unpickler):
+    """Loads a `job.save` without making a job, and without running our entry."""
+
+    def find_class(self, module: str, name: str) -> Callable[..., object]:
+        if (module, name) == ("builtins", "exec"):
+            return lambda *_: None
+        try:
+            found: Callable[..., object] = super().find_class(module, name)
+        except (ImportError, AttributeError):  # it may be in a part of the job that we do not need
+            return type(name, (_Gone,), {"__module__": module})
+        if isinstance(found, type) and issubclass(found, sys.modules["sisyphus"].Job):
+            return UnpickledJob
+        return found
+
+
+class _Gone:
+    """Takes the place of a class or a function that no longer exists."""
+
+    def __init__(self, *arguments: object) -> None:
+        self.arguments = arguments
+
+    def __new__(cls, *_: object) -> _Gone:
+        return super().__new__(cls)

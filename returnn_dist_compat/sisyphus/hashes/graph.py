@@ -4,42 +4,49 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any, Dict, NamedTuple
+from typing import Any, Dict, Mapping, NamedTuple
 
 from ..files import Job, is_finished, sisyphus_settings
-from .ids import hash_of, kind_of
+from .ids import hash_of, is_fake, kind_of
 
 
 class Node(NamedTuple):
     """One job of the graph."""
 
-    id: str
-    job: Job
-    inputs: list[tuple[str, str]]  # the job that makes each, and the file's name
-    aliases: list[str]  # the paths of the links that Sisyphus makes for it
-    outputs: list[str]
-    reports: list[str]  # a name for its place in each report, which has no link
+    id: str  # once the pins apply
+    recipe_id: str  # without its own pin
+    creators: set[str]  # the jobs of the graph that make its inputs
+    fake_creators: set[str]  # the folders that it uses through a fake job
+    plain_inputs: list[str]  # the paths of the inputs that have no creator
+    aliases: dict[str, str]  # the path of each link, with the alias as the recipe gave it
+    outputs: list[str]  # the paths of the links
+    reports: list[str]  # a name for its class in each report, which has no link
+    version: str | None  # the text of its `__sis_version__`
+    job: Job = None
+    leads_to: str = ""  # for a job with no link, that of a job after it
 
     @property
-    def creators(self) -> list[str]:
-        """The jobs that make its inputs."""
-        return sorted({creator for creator, _ in self.inputs})
+    def links(self) -> list[str]:
+        """The paths of its aliases, and then of its outputs."""
+        return [*sorted(self.aliases), *sorted(self.outputs)]
 
     @property
-    def name(self) -> str:
-        """Its alias, or else its output, as the recipe gave it. Empty if it has neither."""
-        if self.aliases:
-            return os.path.relpath(self.aliases[0], sisyphus_settings().ALIAS_DIR)
-        if self.outputs:
-            return os.path.relpath(self.outputs[0], sisyphus_settings().OUTPUT_DIR)
-        return ""
+    def shared_names(self) -> list[str]:
+        """The names that only the memory knows, and that other jobs of its class may have too."""
+        before = [f"{kind_of(self.id)} before {self.leads_to}"] if self.leads_to else []
+        return [*self.reports, *before]
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether it has its id from a pin."""
+        return self.id != self.recipe_id
 
 
 Graph = Dict[str, Node]  # by id; each job comes after those that it depends on
 
 
-def snapshot() -> Graph:
-    """Return all jobs that the registered outputs depend on."""
+def snapshot(recipe_ids: Mapping[str, str]) -> Graph:
+    """Return the jobs that the registered outputs depend on, without the fake ones."""
     graph: Graph = {}
     entered: dict[str, Node] = {}
     waiting = _output_jobs()
@@ -49,14 +56,24 @@ def snapshot() -> Graph:
             waiting.pop()
             graph.setdefault(job_id, entered[job_id])
         else:
-            paths = [path for path in list(waiting[-1]._sis_inputs) if path.creator]
-            entered[job_id] = _node(waiting[-1], paths)
-            waiting += [path.creator for path in paths if path.creator._sis_id() not in entered]
+            entered[job_id], creators = _read_job(waiting[-1], recipe_ids.get(job_id, job_id))
+            waiting += [job for job in creators if job._sis_id() not in entered]
     for target in _targets():
-        _add_links(graph, target)
-    for node in graph.values():
-        node.outputs.sort()
+        _add_names(graph, target)
+    name_by_later_jobs(graph)
     return graph
+
+
+def name_by_later_jobs(graph: Graph) -> None:
+    """Set `leads_to`. It finds a cut-off training with no alias, as no later folder names that."""
+    later_links: dict[str, str] = {}
+    for node in reversed(list(graph.values())):
+        link = min(node.aliases or node.outputs, default="")
+        if not link and node.id in later_links:
+            link = later_links[node.id]
+            graph[node.id] = node._replace(leads_to=link)
+        for creator in node.creators if link else ():
+            later_links[creator] = min(link, later_links.get(creator, link))
 
 
 def size(growing: list[Job]) -> tuple[int, ...]:
@@ -70,13 +87,6 @@ def growing_jobs(graph: Graph) -> list[Job]:
     return [node.job for node in graph.values() if node.job._sis_update_possible()]
 
 
-def may_grow(graph: Graph) -> bool:
-    """Say whether jobs may still join the graph, through `update` or an async config."""
-    if sys.modules["sisyphus.loader"].config_manager.reader_running():
-        return True
-    return not all(map(is_finished, growing_jobs(graph)))
-
-
 def still_to_run(graph: Graph) -> set[str]:
     """Return the unfinished jobs that an output is waiting for."""
     needed = {job._sis_id() for job in _output_jobs()}
@@ -88,19 +98,18 @@ def still_to_run(graph: Graph) -> set[str]:
     return unfinished
 
 
-def kinds(graph: Graph) -> dict[str, int]:
-    """Return the kind of each job, as a `Finder` takes them."""
-    return {kind_of(job): hash_of(job).count("/") for job in graph}
-
-
-def links(graph: Graph) -> dict[str, list[str]]:
-    """Return the jobs behind each alias, output and report."""
-    found: dict[str, list[str]] = {}
-    for job in sorted(graph):
-        node = graph[job]
-        for link in {*node.aliases, *node.outputs, *node.reports}:
-            found.setdefault(link, []).append(job)
+def dependants(graph: Graph, jobs: set[str]) -> set[str]:
+    """Return the jobs that depend on any of these, directly or not."""
+    found: set[str] = set()
+    for node in graph.values():
+        if not (jobs.isdisjoint(node.creators) and found.isdisjoint(node.creators)):
+            found.add(node.id)
     return found
+
+
+def has_a_running_config() -> bool:
+    """Say whether an async config may still add jobs."""
+    return bool(sys.modules["sisyphus.loader"].config_manager.reader_running())
 
 
 def configs() -> list[str]:
@@ -110,32 +119,51 @@ def configs() -> list[str]:
 
 
 def _targets() -> list[Any]:
+    """Return the outputs and reports that the configs have registered."""
     return list(sys.modules["sisyphus.toolkit"].sis_graph.targets)
 
 
 def _output_jobs() -> list[Job]:
-    jobs = []
-    for target in _targets():
-        jobs += [path.creator for path in target.required_full_list if path.creator]
-    return jobs
+    """Return the real jobs that make a registered output, or a value in a report."""
+    creators = [path.creator for target in _targets() for path in target.required_full_list]
+    return [job for job in creators if job and not _is_fake(job)]
 
 
-def _node(job: Job, paths: list[Any]) -> Node:
-    inputs = [(path.creator._sis_id(), os.path.basename(path.path)) for path in paths]
-    aliases = []
+def _is_fake(job: Job) -> bool:
+    """Say whether a job only names a folder by its id, as `generic_job_output` makes them."""
+    arguments = job._sis_kwargs
+    return len(arguments) == 1 and is_fake(hash_of(job._sis_id()), list(arguments.values()))
+
+
+def _read_job(job: Job, recipe_id: str) -> tuple[Node, list[Job]]:
+    """Return a job's node, which lacks its outputs and reports, and the jobs that it uses."""
+    version = getattr(type(job), "__sis_version__", None)
+    version_text = None if version is None else repr(version)
+    node = Node(job._sis_id(), recipe_id, set(), set(), [], {}, [], [], version_text, job)
+    creators = []
+    for path in list(job._sis_inputs):
+        if not path.creator:
+            node.plain_inputs.append(path.path)
+        elif _is_fake(path.creator):
+            node.fake_creators.add(path.creator._sis_id())
+        else:
+            node.creators.add(path.creator._sis_id())
+            creators.append(path.creator)
     for alias in job.get_aliases() or ():
-        aliases += _links_of(job, sisyphus_settings().ALIAS_DIR, alias)
-    return Node(job._sis_id(), job, inputs, sorted(aliases), [], [])
+        for link in _links_of(job, sisyphus_settings().ALIAS_DIR, alias):
+            node.aliases[link] = alias
+    return node, creators
 
 
-def _add_links(graph: Graph, target: Any) -> None:
+def _add_names(graph: Graph, target: Any) -> None:
+    """Enter a registered output or report in the nodes of its jobs."""
     name = getattr(target, "_output_path", None)
     if name is None:  # a callback, or what a config awaits
         return
     for path in target.required_full_list:
-        if not path.creator or path.creator._sis_id() not in graph:
+        node = graph.get(path.creator._sis_id()) if path.creator else None
+        if node is None:
             continue
-        node = graph[path.creator._sis_id()]
         if hasattr(target, "_sis_path"):
             node.outputs.extend(_links_of(node.job, sisyphus_settings().OUTPUT_DIR, name))
         else:
@@ -143,4 +171,5 @@ def _add_links(graph: Graph, target: Any) -> None:
 
 
 def _links_of(job: Job, top: str, name: str) -> list[str]:
+    """Return where Sisyphus links a job's alias or output: one path for each prefix."""
     return [os.path.join(top, prefix, name) for prefix in job._sis_alias_prefixes]

@@ -11,18 +11,13 @@ import re
 import sys
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Mapping, NoReturn
+from typing import Any, Mapping, NoReturn
 
-from ...hooking import record
-from ...hooking.patching import Patches
+from ...hooking import pythons, record
+from ...hooking.patching import Function, Patches
 from ...hooking.report import say, warn
-from ..files import PINS, sisyphus_settings, work_folder
-from . import pythons
-
-if TYPE_CHECKING:
-    from .arguments import Summary
-    from .pinning import Pinning
-    from .store import Store
+from ..files import PINS, sisyphus_settings
+from .ids import hash_of, is_fake
 
 SETTING = "RETURNN_DIST_COMPAT_HASH_PYTHON"
 _TOO_LATE = "was made before the package was imported. Move the import up, best into settings.py."
@@ -44,7 +39,7 @@ def patch(*_: object) -> None:
 
 def is_active() -> bool:
     """Say whether any hash in this process may differ from that of stock."""
-    return _held("python") is not None or _held("pins") is not None
+    return _shared_state("python") is not None or _shared_state("pins") is not None
 
 
 def wanted_python() -> tuple[int, ...] | None:
@@ -52,9 +47,7 @@ def wanted_python() -> tuple[int, ...] | None:
     value = getattr(sisyphus_settings(), SETTING, None)
     if value is None:
         return None
-    text = value
-    if isinstance(value, (tuple, list)):
-        text = ".".join(map(str, value[:2]))
+    text = ".".join(map(str, value[:2])) if isinstance(value, (tuple, list)) else value
     known = (*pythons.SUPPORTED, "{}.{}".format(*sys.version_info))
     if isinstance(text, str):
         found = re.fullmatch(r"(?i)\s*(?:python\s*)?(3\.\d+)(\.\d+\S*)?\s*", text)
@@ -67,26 +60,16 @@ def wanted_python() -> tuple[int, ...] | None:
     raise ValueError(problem)
 
 
-def setup_store() -> Store:
-    """Return our files in the setup that Sisyphus runs in."""
-    from .store import Store
-
-    return Store(Path(os.path.normpath(sisyphus_settings().BASE_DIR)), Path(work_folder()))
-
-
-def save_fresh_pins() -> None:
-    """Write down the pins that this process has made for the user's `--keep`."""
-    pinning: Pinning | None = _held("pins")
-    if pinning is not None:
-        pinning.save()
+def recipe_ids() -> Mapping[str, str]:
+    """Return for each job's id the one that its recipe has returned. Without pins it is empty."""
+    pinning: _Pinning | None = _shared_state("pins")
+    return pinning.recipe_ids if pinning else {}
 
 
-def arguments_as_made() -> Mapping[str, Summary]:
-    """Return the arguments of jobs that a `--keep` has missed, from before their `__init__`."""
-    pinning: Pinning | None = _held("pins")
-    if pinning is None:
-        return {}
-    return pinning.as_made
+def known_pins() -> dict[str, str]:
+    """Return the old id for each new one: from the file, and as this process has applied them."""
+    pinning: _Pinning | None = _shared_state("pins")
+    return {**_read_pins(), **(pinning.old_ids if pinning else {})}
 
 
 def stop(text: str) -> NoReturn:
@@ -111,24 +94,26 @@ def _fail_if_stopped() -> None:
         os._exit(1)
 
 
-def _held(name: str) -> Any:
-    """Sisyphus holds our state, as there may be two copies of the package."""
+def _shared_state(name: str) -> Any:
+    """Return state that all copies of this package share. It is stored on a module of Sisyphus."""
     return getattr(sys.modules["sisyphus.hash"], f"_dist_compat_{name}", None)
 
 
-def _hold(name: str, value: object) -> None:
+def _set_shared_state(name: str, value: object) -> None:
     setattr(sys.modules["sisyphus.hash"], f"_dist_compat_{name}", value)
 
 
 def _made_so_far() -> dict[str, Any]:
+    """Return the jobs that were made before the package was imported, by id."""
     if record.is_worker():  # which only loads its job, under the id that it has
         return {}
     return dict(sys.modules["sisyphus.job"].created_jobs)
 
 
 def _keep_python() -> None:
+    """Let Sisyphus hash as the Python of the setting does."""
     version = wanted_python()
-    if version is None or version == sys.version_info[:2] or _held("python"):
+    if version is None or version == sys.version_info[:2] or _shared_state("python"):
         return
     from .other_python import OtherPython
 
@@ -137,20 +122,61 @@ def _keep_python() -> None:
         if python.may_hash_otherwise(job._sis_kwargs):
             raise ValueError(f"{job_id} {_TOO_LATE}")
     python.take_over(Patches())
-    _hold("python", python)
+    _set_shared_state("python", python)
+
+
+def _read_pins() -> dict[str, str]:
+    """Return the old id for each pinned id. A setup without pins imports nothing for it."""
+    setup = Path(sisyphus_settings().BASE_DIR)
+    if not os.path.lexists(setup / PINS):
+        return {}
+    from . import pins
+
+    return pins.old_ids(pins.read(setup))
 
 
 def _apply_pins() -> None:
-    if _held("pins") or not os.path.lexists(os.path.join(sisyphus_settings().BASE_DIR, PINS)):
+    """Patch Sisyphus's hash of a job, once for all copies of the package."""
+    old_ids = {} if _shared_state("pins") else _read_pins()
+    if not old_ids:
         return
-    from .pinning import Pinning
-
-    pinning = Pinning(setup_store(), _fail)
+    pinning = _Pinning(old_ids)
     for job_id in _made_so_far():
-        if job_id in pinning.pins:
+        if job_id in old_ids:
             raise ValueError(f"{job_id} {_TOO_LATE}")
-        pinning.claim(job_id, job_id)
-    if pinning.pins:
-        job_class = sys.modules["sisyphus.job"].Job
-        Patches().wrap(job_class, "_sis_hash_static", pinning.hash)
-        _hold("pins", pinning)
+        pinning.recipe_ids[job_id] = job_id
+    Patches().wrap(sys.modules["sisyphus.job"].Job, "_sis_hash_static", pinning.hash)
+    _set_shared_state("pins", pinning)
+
+
+class _Pinning:
+    """Applies the pins to the hash that a recipe has just returned."""
+
+    def __init__(self, old_ids: Mapping[str, str]) -> None:
+        self.old_ids = old_ids
+        self.recipe_ids: dict[str, str] = {}  # by the id that each job has got
+
+    def hash(self, original: Function, job_class: type, arguments: Mapping[str, Any]) -> str:
+        """Wrap `Job._sis_hash_static`, which calls the recipe's `hash` once."""
+        values = list(arguments.values())
+        job_hash: str = original(job_class, arguments)
+        if is_fake(job_hash, values):  # it means exactly that folder
+            return job_hash
+        recipe_id = f"{_kind_of_class(job_class)}.{job_hash}"
+        job_id = self.old_ids.get(recipe_id, recipe_id)
+        first = self.recipe_ids.setdefault(job_id, recipe_id)
+        if first != recipe_id:
+            _fail(
+                f"{PINS} would give the folder {job_id} to two different jobs, {first} and "
+                f"{recipe_id}. Remove the line of the one that has not made it."
+            )
+        return hash_of(job_id)
+
+
+def _kind_of_class(job_class: type) -> str:
+    """Name the class as Sisyphus does in an id."""
+    module = job_class.__module__
+    prefix = f"{sisyphus_settings().RECIPE_PREFIX}."
+    if module.startswith(prefix):
+        module = module[len(prefix) :]
+    return f"{module.replace('.', '/')}/{job_class.__name__}"

@@ -1,114 +1,126 @@
-"""The words of the manager's stop, which `hashes` prints too."""
+"""The words of a stop, which the manager and `hashes` both print."""
 
 from __future__ import annotations
 
-from typing import Sequence
+import collections
+import re
+import shlex
+from typing import Counter, Iterable, NamedTuple, Sequence
 
 from ...hooking.report import counted, shortened
 from ..files import PINS
-from .store import Move, Stop
+from .differences import Difference
+from .folders import NO_FOLDER
+from .offers import Offer
+from .stops import Stop
 
-_MOST_JOBS = 8  # that the manager lists under one heading
-_MOST_DIFFERENCES = 5
-WAYS_ON = f"""Choose, in the setup's folder. With an alias or a folder, either takes only that job.
-    returnn-dist-compat hashes --keep    keeps the old jobs, by pins in {PINS}
-    returnn-dist-compat hashes --renew   accepts the new hashes, and lets the jobs run again"""
+COMMAND = "returnn-dist-compat hashes"
+_INDEX = re.compile(r"(?<=\[)\d+(?=\])")
 
 
-def all_clear(changes: Sequence[str], jobs: int, renewed: int) -> str:
-    """Return the one line for a start that has found nothing to stop for."""
-    line = f"{counted(jobs, 'job')}, none has moved"
-    if renewed:
-        line = f"{counted(jobs, 'job')}, of which {renewed} will run again, as you chose"
+class Change(NamedTuple):
+    """One old value and one new value, with every place and job in which they stand so."""
+
+    example: Difference
+    places: Counter[str]
+    jobs: set[str]
+
+
+def changes_in(offers: Iterable[Offer]) -> dict[str, Change]:
+    """Return the differences of these offers, by their ids."""
+    changes: dict[str, Change] = {}
+    for offer in offers:
+        for difference in offer.old.differences:
+            change = changes.setdefault(
+                difference.id, Change(difference, collections.Counter(), set())
+            )
+            change.places[difference.place] += 1
+            change.jobs.add(offer.recipe_id)
+    return changes
+
+
+def listing(stop: Stop, offers: Sequence[Offer], last_change: Sequence[str]) -> list[str]:
+    """Return the lines that show these offers, and all of their differences."""
+    head = f"Hashes have moved. An old folder is on offer for {counted(len(offers), 'job')}"
+    if later := stop.jobs_after(offers):
+        head += f", with {counted(len(later), 'later job')} waiting"
+    lines = [f"{head}.", _cause(last_change)]
+    for offer in sorted(offers, key=lambda offer: (not offer.name, offer.name)):
+        lines.append(f"    {title(offer)}")
+        lines += [f"        {line}" for line in _details(offer)]
+    changes = changes_in(offers)
     if changes:
-        return f"{line} ({shortened(list(changes), ', ')})"
-    return line
-
-
-def objection(stop: Stop) -> str:
-    """Return the manager's reason to stop."""
-    lines = [
-        *findings(stop, stop.moves, is_brief=True),
-        "`returnn-dist-compat hashes` lists them all.",
-        WAYS_ON,
-    ]
-    return "\n".join(lines)
-
-
-def findings(stop: Stop, moves: Sequence[Move], is_brief: bool) -> list[str]:
-    """Return the lines that describe these moves of a stop."""
-    lost = sum(move.has_folder and bool(move.old) for move in moves)
-    doubtful = [move for move in moves if not move.old]
-    head = f"Hashes have moved: {counted(lost, 'job')} would run again."
-    if doubtful:
-        most = counted(lost + len(doubtful), "job")
-        head = f"Hashes may have moved: up to {most} would run again."
-    lines = [head, _what_has_changed(stop)]
-
-    waiting = {move.new for move in moves}
-    earliest = [move for move in moves if move.old and waiting.isdisjoint(move.after)]
-    later = [move for move in moves if move.old and not waiting.isdisjoint(move.after)]
-    if is_brief:  # a later job's own difference counts only once `--keep` acts on it
-        later = [move for move in later if stop.is_repeat and move.differences]
-    sections = [
-        ("The earliest moved jobs:", earliest),
-        ("Jobs that follow from those:", later),
-        ("For these, name the pair with `hashes --keep JOB OLD_FOLDER`, or renew them:", doubtful),
-    ]
-    for heading, listed in sections:
-        if listed:
-            lines += [heading, *_listing(listed, is_brief)]
-    if stop.sharers:
-        names = shortened(list(stop.sharers), ", ")
-        lines.append(f"These shared a folder that another job has made, and run anew: {names}")
+        lines.append("What differs:")
+    for change_id, change in changes.items():
+        places = counted(sum(change.places.values()), "place")
+        where = f"in {places} of {counted(len(change.jobs), 'job')}"
+        lines.append(f"    {change_id}  {change.example.change}  ({where})")
+        lines += [f"        {place}" for place in _grouped_places(change.places)]
     return lines
 
 
-def _what_has_changed(stop: Stop) -> str:
-    if stop.changes is None:
-        return "There is no record of the earlier software. An edit to a recipe looks the same."
-    if not stop.changes:
-        return "The software has changed since these jobs were last in the graph."
-    return f"What has changed: {shortened(list(stop.changes), ', ', most=30)}."
+def ways_to_answer(offers: Sequence[Offer], by_name: bool = False) -> list[str]:
+    """Return the exact commands. `by_name` is for a stop that a bare command does not reach."""
+    names = [offer.recipe_id for offer in offers] if by_name else []
+    accepted = [word for it in changes_in(offers) for word in ("--accept", it)]
+    equal = sum(not offer.old.differences for offer in offers)
+    ways = {}
+    if equal:
+        ways[("--keep", *names)] = f"keeps {counted(equal, 'job')} with equal arguments"
+    if accepted:
+        ways[("--keep", *names, *accepted)] = "keeps all, if no difference matters to a result"
+    ways[("--renew", *names)] = "keeps none, and lets the jobs run under their new hashes"
+    lines = [f"Choose in the setup's folder. A job's name narrows the choice. Pins go to {PINS}."]
+    for words, effect in ways.items():
+        lines += [f"    # {effect}", f"    {COMMAND} {shlex.join(words)}"]
+    return lines
 
 
-def _listing(moves: Sequence[Move], is_brief: bool) -> list[str]:
-    shown = sorted(moves, key=lambda move: (not move.differences, not move.name, move.name))
-    most_differences = None
-    if is_brief:
-        shown = shown[:_MOST_JOBS]
-        most_differences = _MOST_DIFFERENCES
+def refusal(job: str, folder: str) -> str:
+    """Say that the folder of a `--keep NAME OLD_FOLDER` cannot be offered."""
+    return (
+        f"{job} cannot have the folder {folder}, which you have chosen. That folder is gone, "
+        "belongs to another job of the graph, or was made from other inputs. The choice is "
+        "dropped, so the next start goes on without it."
+    )
+
+
+def title(offer: Offer) -> str:
+    """Name an offer's job."""
+    return f"{offer.name} ({offer.job})" if offer.name else offer.job
+
+
+def _cause(last_change: Sequence[str]) -> str:
+    """Return the sentence that says which software has changed."""
+    if not last_change:
+        return "There is no record of other software. An edit to a recipe looks the same."
+    return f"The last change of software: {shortened(list(last_change), ', ', most=30)}."
+
+
+def _details(offer: Offer) -> list[str]:
+    """Return the lines below an offer's title: progress, differences and other folders."""
+    lines = [f"old folder: {offer.old.id} ({offer.old.progress})"]
+    if offer.progress != NO_FOLDER.text:
+        lines.append(f"present folder: {offer.progress}")
+    ids = dict.fromkeys(difference.id for difference in offer.old.differences)
+    lines.append(f"differs by: {', '.join(ids)}" if ids else "the arguments are equal")
+    if offer.results and offer.old.results:
+        for option, results in (("--keep", offer.results), ("--renew", offer.old.results)):
+            unused = f"{counted(len(results), 'result')} unused"
+            lines.append(f"{option} leaves {unused}: {shortened(list(results), ', ')}")
+    for other in offer.others:
+        lines.append(f"or, by `--keep NAME OLD_FOLDER`: {other.id} ({other.progress})")
+    return lines
+
+
+def _grouped_places(places: Counter[str]) -> list[str]:
+    """Return each place, with those that differ only in a list's index in one line."""
+    groups: dict[str, list[str]] = {}
+    for place in places:
+        groups.setdefault(_INDEX.sub("*", place), []).append(place)
     lines = []
-    for move in shown:
-        lines.append(f"    {_title(move)}")
-        lines += [f"        {line}" for line in _details(move, most_differences)]
-    if len(shown) < len(moves):
-        lines.append(f"    and {len(moves) - len(shown)} more")
-    return lines
-
-
-def _title(move: Move) -> str:
-    if move.name:
-        return f"{move.name} ({move.new})"
-    if move.leads_to:
-        return f"{move.new}, which leads to {move.leads_to}"
-    return move.new
-
-
-def _details(move: Move, most: int | None) -> list[str]:
-    if not move.old:
-        lines = [f"may have been {old}" for old in move.candidates[:most]]
-    elif move.has_folder:
-        lines = [f"was {move.old}"]
-    else:
-        return [f"was {move.old}, whose folder is gone; later jobs are named after it"]
-    if move.has_begun:
-        lines.append("has begun again under the new hash, but the old folder is finished")
-    lines += move.differences[:most]
-    if len(move.differences[:most]) < len(move.differences):
-        lines.append("and more differences")
-    if move.is_equal and not move.differences and not move.after:
-        lines.append("the saved arguments are equal, and are now hashed in another way")
-    elif move.old and not move.is_equal and not move.differences:
-        lines.append("the saved arguments cannot be compared")
+    for pattern, members in groups.items():
+        place = members[0] if len(members) == 1 else pattern
+        count = sum(places[member] for member in members)
+        lines.append(f"{place} ({count} times)" if count > 1 and len(groups) > 1 else place)
     return lines

@@ -66,6 +66,7 @@ class OtherPython:
         return False
 
     def _may_differ(self, value: Any) -> bool:
+        """Say whether the other Python could give this value another state than ours does."""
         if getattr(type(value), "__getstate__", None) is not _DEFAULT_GETSTATE:
             return False
         if hasattr(value, "__sis_state__"):
@@ -77,7 +78,7 @@ class OtherPython:
         return not getattr(value, "__dict__", None) or bool(_slot_names(type(value)))
 
     def _state(self, original: Function, value: Any) -> object:
-        """Take the place of Sisyphus's `get_object_state`."""
+        """Return the state that Sisyphus's `get_object_state` would on the other Python."""
         if not self._may_differ(value):
             return original(value)
         get_arguments = getattr(value, "__getnewargs_ex__", None)
@@ -98,6 +99,7 @@ class OtherPython:
         return state
 
     def _state_before_3_11(self, value: Any, has_arguments: bool) -> Any:
+        """Return the state that Sisyphus takes where `object` has no `__getstate__`."""
         if hasattr(value, "__dict__"):
             return value.__dict__
         if hasattr(value, "__slots__"):
@@ -118,6 +120,7 @@ class OtherPython:
         return attributes
 
     def _slots_of_path(self, path: pathlib.PurePath, here: dict[str, Any]) -> dict[str, Any]:
+        """Return the slots that a `pathlib` path has on the other Python."""
         path = pathlib.PurePosixPath(path)  # a copy, as asking a path fills its caches
         text = {}
         if "_str" in here:
@@ -135,6 +138,7 @@ class OtherPython:
         return here
 
     def _state_of_member(self, member: enum.Enum, state: dict[str, Any]) -> dict[str, Any]:
+        """Return the attributes that an enum's member has on the other Python."""
         is_combination = "__objclass__" not in state  # of flags
         if self._version < (3, 11):
             state.pop("_sort_order_", None)
@@ -168,6 +172,7 @@ def _canonical(members: Iterable[enum.Enum]) -> list[enum.Enum]:
 
 
 def _name_of_flags(combination: enum.Enum) -> str | None:
+    """Return the name that Python 3.11 gives to combined flags, such as "A|B"."""
     flags = _canonical(type(combination))
     names = [str(flag.name) for flag in flags if flag.value & combination.value]
     if not names:

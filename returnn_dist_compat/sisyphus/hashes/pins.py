@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import Collection, Iterable, NamedTuple
+from typing import Collection, Iterable, Mapping, NamedTuple
 
 from ..files import PINS, SIZE_LIMIT, replace_file
 from .ids import hash_of, kind_of
@@ -41,27 +41,38 @@ def read(setup: Path) -> dict[str, Pin]:
     return pins
 
 
-def change(setup: Path, add: Iterable[Pin] = (), remove: Collection[str] = ()) -> None:
-    """Add pins, and remove those whose new id is named. All other lines stay as they are."""
-    present = read(setup)
-    before = _lines(setup)
-    if not before:
-        before = [_HEADING]
+def old_ids(pins: Mapping[str, Pin]) -> dict[str, str]:
+    """Return the old id for each new one."""
+    return {new: pin.old for new, pin in pins.items()}
+
+
+def is_valid(new: str, old: str) -> bool:
+    """Say whether a line with these ids would be read back. A folder moved aside fails this."""
+    try:
+        pin = _parse(line_of(Pin(new, old)))
+    except ValueError:
+        return False
+    last_parts = [job.rpartition(".")[2] for job in (new, old)]  # a hash may be "MFCC.1iCsQth4X0wm"
+    is_alike = new.count(".") == old.count(".") and not _differ_in_length(*last_parts)
+    return pin == Pin(new, old) and is_alike
+
+
+def change(setup: Path, remove: Collection[str], add: Iterable[Pin]) -> None:
+    """Remove the pins of these new ids, and add others. All other lines stay as they are."""
+    before = _lines(setup) or [_HEADING]
     lines = []
     for line in before:
         pin = _parse(line)
         if pin is None or pin.new not in remove:
             lines.append(line)
-    for pin in add:
-        if pin.new not in present or pin.new in remove:
-            present[pin.new] = pin
-            lines.append(line_of(pin))
+    lines += map(line_of, add)
     if lines != before:
         content = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
         replace_file((setup / PINS).resolve(), content)  # it may be a link into a repository
 
 
 def _lines(setup: Path) -> list[str]:
+    """Return the lines of the setup's pins. A missing file has none."""
     path = setup / PINS
     if not os.path.lexists(path):
         return []
@@ -75,6 +86,7 @@ def _lines(setup: Path) -> list[str]:
 
 
 def _parse(line: str) -> Pin | None:
+    """Return a line's pin, or None for a comment. Any other line raises ValueError."""
     text, _, note = line.partition("#")
     if not text.strip():
         return None
@@ -84,15 +96,20 @@ def _parse(line: str) -> Pin | None:
     pin = Pin(found[1], found[2], note.strip())
     if kind_of(pin.new) != kind_of(pin.old):
         raise ValueError("the two ids are of different classes")
-    hashes = hash_of(pin.new), hash_of(pin.old)
-    if any(map(_USUAL_HASH.fullmatch, hashes)) and len(hashes[0]) != len(hashes[1]):
+    if _differ_in_length(hash_of(pin.new), hash_of(pin.old)):
         raise ValueError("one hash is longer than the other")
     return pin
 
 
+def _differ_in_length(first: str, second: str) -> bool:
+    """Say whether one is a hash as Sisyphus makes them, and the other has another length."""
+    return any(map(_USUAL_HASH.fullmatch, (first, second))) and len(first) != len(second)
+
+
 def line_of(pin: Pin) -> str:
     """Return a pin as the file has it."""
-    line = f"{pin.new} -> {pin.old}"
+    prefix = "work/" if pin.new.startswith("work/") else ""  # reading takes one such prefix off
+    line = f"{prefix}{pin.new} -> {prefix}{pin.old}"
     if pin.note:
         return f"{line}  # {' '.join(pin.note.split())}"
     return line

@@ -1,21 +1,31 @@
-"""The software that has made a graph: Python, Sisyphus, and the distributions that are imported."""
+"""The software that makes a graph: Python, Sisyphus, distributions, and the recipes' checkouts."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 import zlib
 from pathlib import Path
+from types import ModuleType
 from typing import Iterator, Mapping
 
+from ..files import read_text, sisyphus_settings
 from .keeping import SETTING, wanted_python
 
 _NOT_COUNTED = ("returnn_dist_compat", "sisyphus")  # the second is known by its source
+# A line of a reflog: the commit before, the commit after, who and when, and git's action.
+_REFLOG_ENTRY = re.compile(r"(?m)^(\w+) (\w+) [^\t\n]*\t?(.*)")
+_OWN_COMMIT = re.compile(r"(commit( \((initial|amend)\))?|cherry-pick|revert):")
 
 
-def current() -> dict[str, str]:
-    """Return the version of each part, by its name."""
+def current(remembered: Mapping[str, str]) -> dict[str, str]:
+    """Return the version of each part, by its name.
+
+    A `remembered` distribution counts even if this config does not import it, so that its update
+    is one change for the setup, and not one for each config.
+    """
     versions = {
         "Python": sys.version.split()[0],
         "Sisyphus": _checksum_of_sisyphus(),
@@ -23,10 +33,13 @@ def current() -> dict[str, str]:
     }
     imported = {name for name in list(sys.modules) if "." not in name}
     for folder in sys.path:
-        for name, metadata in _imported_from(folder, imported):
+        for name, metadata in _distributions_in(folder, imported, remembered):
             if name not in versions and name not in _NOT_COUNTED:
                 with contextlib.suppress(OSError, ValueError):
                     versions[name] = _version_in(metadata)
+    for name, reflog in _checkouts(remembered):
+        # git lets old entries of a reflog expire.
+        versions[name] = _last_update(reflog) or remembered.get(name, "own commits")
     return versions
 
 
@@ -44,8 +57,13 @@ def _checksum_of_sisyphus() -> str:
     return f"source-{checksum:08x}"
 
 
-def _imported_from(folder: str, imported: set[str]) -> Iterator[tuple[str, str]]:
-    """Yield each name with its metadata. importlib.metadata would take several times as long."""
+def _distributions_in(
+    folder: str, imported: set[str], remembered: Mapping[str, str]
+) -> Iterator[tuple[str, str]]:
+    """Yield the name and the metadata's path of those that are imported or remembered.
+
+    importlib.metadata would take several times as long.
+    """
     try:
         entries = sorted(os.listdir(os.path.abspath(folder)))
     except (OSError, TypeError):
@@ -59,7 +77,7 @@ def _imported_from(folder: str, imported: set[str]) -> Iterator[tuple[str, str]]
     modules = imported.intersection(entry.partition(".")[0] for entry in entries)
     others = {name for name in modules if name.lower() not in distributions}
     for name, metadata in distributions.items():
-        if name in namesakes or _provides(metadata, imported, others):
+        if name in namesakes or name in remembered or _provides(metadata, imported, others):
             yield name, metadata
 
 
@@ -77,11 +95,59 @@ def _provides(metadata: str, imported: set[str], others: set[str]) -> bool:
 
 
 def _version_in(metadata: str) -> str:
-    name = "METADATA"
-    if metadata.endswith(".egg-info"):
-        name = "PKG-INFO"
+    """Return the version in a distribution's metadata folder."""
+    name = "PKG-INFO" if metadata.endswith(".egg-info") else "METADATA"
     with open(f"{metadata}/{name}", encoding="utf-8") as file:
         for line in file:
             if line.startswith("Version:"):
                 return line.partition(":")[2].strip()
     raise ValueError(f"{metadata} names no version")
+
+
+def _checkouts(remembered: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
+    """Yield each git checkout below `recipe/`, such as "recipe/i6_core", with its reflog's path.
+
+    Those at the top always count. Deeper ones count once a package in them was imported.
+    """
+    setup = os.path.abspath(sisyphus_settings().BASE_DIR)
+    top = sisyphus_settings().RECIPE_PREFIX
+    names = {top, *(name for name in remembered if name.startswith(f"{top}/"))}
+    with contextlib.suppress(OSError):
+        names.update(f"{top}/{entry}" for entry in os.listdir(f"{setup}/{top}"))
+    for folder in _imported_folders():
+        name = folder[len(setup) + 1 :] if folder.startswith(f"{setup}/") else folder
+        while name.startswith(f"{top}/") and name not in names:
+            names.add(name)
+            name = os.path.dirname(name)
+    for name in sorted(names):
+        if "returnn_dist_compat" not in name and (git := _git_folder(f"{setup}/{name}")):
+            yield name, git / "logs/HEAD"
+
+
+def _imported_folders() -> Iterator[str]:
+    """Yield the folders of the imported packages, and those of `sys.path`."""
+    yield from (folder for folder in sys.path if isinstance(folder, str))
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType and "__path__" in vars(module):  # a lazy one must not wake
+            file = vars(module).get("__file__")
+            if isinstance(file, str):
+                yield file.rpartition("/")[0]
+
+
+def _git_folder(folder: str) -> Path | None:
+    """Return git's own folder, if this is a checkout or a link to a package at the top of one."""
+    places = [folder, f"{folder}/.."] if os.path.islink(folder) else [folder]
+    for place in places:
+        if os.path.isdir(f"{place}/.git"):
+            return Path(place, ".git")
+        if os.path.isfile(f"{place}/.git"):  # a submodule or a worktree: "gitdir: PATH"
+            return Path(place, read_text(Path(place, ".git")).partition(":")[2].strip())
+    return None
+
+
+def _last_update(reflog: Path) -> str:
+    """Return the commit that the last clone, pull, reset or change of branch has led to."""
+    for before, after, action in reversed(_REFLOG_ENTRY.findall(read_text(reflog))):
+        if before != after and not _OWN_COMMIT.match(action):
+            return str(after[:10])
+    return ""

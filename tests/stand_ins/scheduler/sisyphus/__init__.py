@@ -5,7 +5,8 @@ The tests that run on it also run on the real Sisyphus, where SISYPHUS_ROOT is s
 
 import sys
 
-from . import cleaner, global_settings, graph, hash, job_path, toolkit
+from . import global_settings  # isort: skip
+from . import cleaner, graph, hash, job_path, toolkit
 from .job import Job
 from .task import Task
 

@@ -8,7 +8,8 @@ class Report:
         self._output_path, self.required_full_list = name, paths
 
     def is_done(self):
-        return all(job_finished(path.creator._sis_path()) for path in self.required_full_list)
+        creators = [path.creator for path in self.required_full_list if path.creator]
+        return all(job_finished(job._sis_path()) for job in creators)
 
 
 class Output(Report):

@@ -88,7 +88,7 @@ class Job(metaclass=OneForEachHash):
         return self._sis_id_cache
 
     def _sis_path(self, inside=None):
-        return os.path.join("work", self._sis_id_cache, *filter(None, [inside]))
+        return os.path.join(gs.WORK_DIR, self._sis_id_cache, *filter(None, [inside]))
 
     def _sis_setup(self):
         return os.path.isdir(self._sis_path())

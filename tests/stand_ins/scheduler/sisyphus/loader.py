@@ -6,6 +6,8 @@ import sys
 class ConfigManager:
     def __init__(self):
         self._config_readers = []
+        if "asyncio" in sys.modules:  # the real one always asks; the import is slow
+            self.loop = sys.modules["asyncio"].get_event_loop()
 
     def load(self, name):
         """`name` is "config/FILE.py", or a module and its function."""

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, STOCK, checkout_of, failed, passed, run
 from support.managers import DATES, EVENT_LOOP, python_of, pythons, sisyphus_of
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 SETTING = "RETURNN_DIST_COMPAT_HASH_PYTHON"
 VALUES = "import hashed_values; hashed_values.main()"
 
@@ -17,7 +17,7 @@ def execute(folder, sisyphus, interpreter, code, value=None, env=None):
     """Stock, unless the setting has a `value`."""
     ours = f"import returnn_dist_compat\n{SETTING} = {value}\n" if value else ""
     (folder / "settings.py").write_text(EVENT_LOOP + ours)
-    path = f"{HERE}:{sisyphus}:{ROOT if value else ''}"
+    path = f"{PROGRAMS}:{sisyphus}:{ROOT if value else ''}"
     return run(
         [interpreter, "-c", code],
         {"PYTHONPATH": path, "PYTHONHASHSEED": 0, **(env or {})},
@@ -45,13 +45,15 @@ def test_any_value_hashes_as_on_the_real_python_for_each_pair_up_and_down(tmp_pa
         pairs = [pair for pair in pairs if "3.10" in pair or set(pair) == {"3.11", "3.12"}]
     for here, there in pairs:
         ours = hashes(tmp_path, sisyphus, pythons()[here], VALUES, repr(there))
-        wrong = [name for name in ours if ours[name] != truth[there].get(name, ours[name])]
+        one_sided = ours.keys() ^ truth[there].keys()
+        assert one_sided <= {"numpy float64", "numpy int"}  # not every Python here has numpy
+        wrong = [name for name in ours.keys() - one_sided if ours[name] != truth[there][name]]
         assert wrong == [], f"on {here}, as on {there}"
 
 
-@pytest.fixture
-def on_3_12(tmp_path):
-    sisyphus = sisyphus_of("stand-in", None)
+@pytest.fixture(params=["stand-in", "March 2024"])
+def on_3_12(request, tmp_path):
+    sisyphus = sisyphus_of(request.param, tmp_path / "sisyphus of that date")
     return lambda *arguments, **options: execute(
         tmp_path, sisyphus, python_of("3.12"), VALUES, *arguments, **options
     )

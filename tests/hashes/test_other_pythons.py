@@ -20,8 +20,8 @@ def test_pins_keep_the_jobs_of_another_python(setup, there, here):
     before = setup.state()
     values = ["0.9999999999999999", "1.0"][:: 1 if there < here else -1]
     for _ in range(2):
-        failed(setup.manager(python=here), " -> ".join(values), "are now hashed in another way")
-    passed(setup.hashes("--keep"))
+        failed(setup.manager(python=here), " -> ".join(values), "the arguments are equal")
+    passed(setup.keep_all())
     assert "16 jobs, none has moved" in passed(setup.manager(python=here)).output
     assert setup.state() == before
 
@@ -30,8 +30,8 @@ def test_the_setting_keeps_the_objects_and_a_pin_keeps_the_sum(setup):
     setup.configure("objects(); float_sum()")
     passed(setup.manager(python="3.10"))
     before, settings = setup.state(), IN_SETTINGS + SETTING.format("3.10")
-    failed(setup.manager(python="3.12", settings=settings), "Python 3.10", "4 jobs would run again")
-    passed(setup.hashes("--keep"))
+    failed(setup.manager(python="3.12", settings=settings), "Python 3.10", "3 later jobs")
+    passed(setup.keep_all())
     for env in ({}, STOCK):
         passed(setup.manager(python="3.12", settings=settings, env=env))
     assert setup.state() == before
@@ -76,7 +76,7 @@ def test_two_jobs_that_an_old_sisyphus_has_merged_do_not_share_its_folder(setup,
     passed(setup.stock(python="3.10"))
     (old,) = setup.jobs()
     setup.sisyphus = sisyphus_of("today", tmp_path / "today")
-    failed(setup.manager(python="3.10"), "shared a folder")
+    failed(setup.manager(python="3.10"), "on offer for 1 job")
     passed(setup.hashes("--keep"))
     passed(setup.manager(python="3.10"))
     assert setup.folder_of("3") == old != setup.folder_of("4")
