@@ -29,9 +29,9 @@ _MOVE = (
 ).split()
 _POINT_TO_POINT = ("send", "recv", "recv_anysource")  # gloo gets these right, or refuses
 
-# gloo's threads write to them outside inference mode.
+# gloo's threads write to inference tensors outside inference mode, which torch refuses.
 _INFERENCE_TENSORS_FAIL = version_of("torch") < (2, 6)
-# In any group. Until then, CUDA collectives are spared the look-up of their group.
+# Whether gloo serves CUDA in any group. While it does not, a CUDA call needs no look at its group.
 _gloo_serves_cuda = False
 
 
@@ -48,6 +48,7 @@ def give_role(group: dist.ProcessGroup, role: Role) -> None:
 
 
 def _patched_method(name: str) -> Function:
+    """Return a method of `ProcessGroup` that leaves NCCL's calls, and other groups, alone."""
     original = getattr(dist.ProcessGroup, name)
 
     def method(self: dist.ProcessGroup, *args: Any, **kwargs: Any) -> Any:
@@ -76,6 +77,7 @@ def _patched_method(name: str) -> Function:
 
 
 def _is_plain_all_reduce(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Say whether gloo gets this all_reduce of one CPU tensor right by itself."""
     if kwargs or tuple(map(type, args)) != (list, dist.AllreduceOptions):
         return False
     tensors, options = args
@@ -95,6 +97,7 @@ def _on_gloo(
     args: Any,
     kwargs: dict[str, Any],
 ) -> Any:
+    """Run a collective on gloo, in the order and with the result that NCCL would give."""
     if name == "barrier":
         state.outstanding.wait_for_all()
         return original(group, *args, **kwargs)
@@ -120,7 +123,7 @@ def _on_gloo(
             touched = accesses(outputs, inputs)
         state.outstanding.wait_for_conflicts(touched)
 
-    work = _reduce_in_gloos_place(name, group, state.role, values, outputs, inputs, is_plain)
+    work = _start_own_reduction(name, group, state.role, values, outputs, inputs, is_plain)
     if work is None and name == "reduce" and only_reads:
         # gloo leaves partial sums in the tensors of the ranks other than the root.
         work = _on_copies(original, group, values, keys, copy_all=True, write_back=False)
@@ -147,7 +150,7 @@ def _only_reads(name: str, group: dist.ProcessGroup, values: list[Any]) -> bool:
     return name == "send"
 
 
-def _reduce_in_gloos_place(
+def _start_own_reduction(
     name: str,
     group: dist.ProcessGroup,
     role: Role,
@@ -156,7 +159,7 @@ def _reduce_in_gloos_place(
     inputs: list[torch.Tensor],
     is_plain: bool,
 ) -> FinishingWork | None:
-    """Return None where gloo's own call will do."""
+    """Start a reduction of ours. Return None where gloo's own call is right."""
     scatters = name in _REDUCE_SCATTER
     if not outputs or name not in (*_ALL_REDUCE, "reduce", *_REDUCE_SCATTER):
         return None
@@ -184,7 +187,7 @@ def _on_copies(
     copy_all: bool,
     write_back: bool,
 ) -> FinishingWork:
-    """gloo's own call, on a copy of each tensor that it would mishandle.
+    """Run gloo's own call, on a copy of each tensor that it would mishandle.
 
     The last `values` belong to `keys`.
     """
@@ -216,11 +219,12 @@ def _on_copies(
 
 
 def _is_mishandled(tensor: torch.Tensor) -> bool:
-    """gloo ignores strides, and so reads and writes other memory."""
+    """Say whether gloo needs a copy. It ignores strides, and would touch other memory."""
     return not tensor.is_contiguous() or (_INFERENCE_TENSORS_FAIL and tensor.is_inference())
 
 
 def _tensors(values: Sequence[object]) -> list[torch.Tensor]:
+    """Return the tensors among the values, also those inside lists."""
     found = []
     for value in values:
         if type(value) in (list, tuple):
@@ -231,7 +235,7 @@ def _tensors(values: Sequence[object]) -> list[torch.Tensor]:
 
 
 def _op(values: Sequence[object]) -> dist.ReduceOp:
-    """A method takes either its options as one object, or each by itself."""
+    """Return the operation of a call, from its options or from an argument of its own."""
     for value in values[1:]:
         op = getattr(value, "reduceOp", value)
         if type(op) in (Op, Op.RedOpType):
@@ -240,6 +244,7 @@ def _op(values: Sequence[object]) -> dist.ReduceOp:
 
 
 def _root(values: Sequence[object]) -> int:
+    """Return the root rank of a call, from its options or from a bare number."""
     for value in values[1:]:
         root = getattr(value, "rootRank", value)
         if isinstance(root, int):

@@ -37,24 +37,21 @@ def register_kernels() -> Undo:
 
 
 def _kernel(name: str, *args: Any, **kwargs: Any) -> Any:
+    """Serve one functional collective on the CPU, or hand it on to torch's own kernel."""
     operator = getattr(torch.ops._c10d_functional, name).default
     parameters = [argument.name for argument in operator._schema.arguments]
     takes_a_list = isinstance(args[0], list)
-    inputs = args[0]
-    if not takes_a_list:
-        inputs = [inputs]
-    outputs = _in_gloos_place(name, inputs, {**dict(zip(parameters, args)), **kwargs})
+    inputs = args[0] if takes_a_list else [args[0]]
+    outputs = _start_own_reduction(name, inputs, {**dict(zip(parameters, args)), **kwargs})
     if outputs is None:
         return operator._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
-    if takes_a_list:
-        return outputs
-    return outputs[0]
+    return outputs if takes_a_list else outputs[0]
 
 
-def _in_gloos_place(
+def _start_own_reduction(
     name: str, inputs: list[torch.Tensor], given: dict[str, Any]
 ) -> list[torch.Tensor] | None:
-    """Return None where torch's own kernel will do."""
+    """Start a reduction of ours, and return its outputs. None leaves the call to torch."""
     group = _functional_group(given["group_name"])
     op = _functional_op(given["reduce_op"])
     if group is None or op is None or not inputs:
@@ -62,11 +59,10 @@ def _in_gloos_place(
     state = states.get(group)
     if state is None or state.role is Role.LEFT_ALONE:
         return None
-    in_place = []
     if name.endswith("_"):
         in_place = inputs
-    elif "out" in given:
-        in_place = [given["out"]]
+    else:
+        in_place = [given["out"]] if "out" in given else []
     state.outstanding.wait_for_conflicts(accesses(in_place, inputs))
     if "group_size" in given:
         is_right = reductions.gloo_can_scatter(op, inputs, state.role, from_list=False)
@@ -83,9 +79,8 @@ def _functional_reduce(
     in_place: list[torch.Tensor],
     shards: int | None,
 ) -> list[torch.Tensor]:
-    outputs = in_place
-    if not outputs:
-        outputs = [_new_output(tensor, shards) for tensor in inputs]
+    """Start the reduction, so that `wait_tensor` on any output waits for it."""
+    outputs = in_place or [_new_output(tensor, shards) for tensor in inputs]
     if shards:
         work = reductions.reduce_scatter(reduction, inputs, outputs)
     else:
@@ -99,13 +94,14 @@ def _functional_reduce(
 
 
 def _new_output(tensor: torch.Tensor, shards: int | None) -> torch.Tensor:
+    """Return an empty tensor for the whole result, or for one of its shards."""
     if shards:
         return tensor.new_empty(len(tensor) // shards, *tensor.shape[1:])
     return tensor.new_empty(tensor.shape)
 
 
 def _functional_group(given: Any) -> dist.ProcessGroup | None:
-    """Take a name, or in newer torch the group. None leaves the call, and its error, to torch."""
+    """Return the group, given as a name or an object. None leaves any error to torch."""
     try:
         if isinstance(given, str):
             return c10d._resolve_process_group(given)
@@ -117,7 +113,7 @@ def _functional_group(given: Any) -> dist.ProcessGroup | None:
 
 
 def _functional_op(given: Any) -> dist.ReduceOp | None:
-    """A name, or in newer torch the operation itself."""
+    """Return the operation, given as a name or in newer torch as an object."""
     if isinstance(given, str) and given.islower():
         return Op.RedOpType.__members__.get(given.upper())
     if isinstance(given, torch.ScriptObject):

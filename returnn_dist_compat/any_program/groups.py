@@ -25,11 +25,7 @@ from .state import state_of, states
 
 def start_group(creation: Creation) -> None:
     """Build a group that the program asks for, by its plan."""
-    world = None
-    if not creation.is_default:
-        default = dist.group.WORLD
-        has_nccl = "nccl" in backends_of(default).values()
-        world = World(has_nccl, bool(cpu_backend(default)), state_of(default).role)
+    world = None if creation.is_default else _running_world()
     host = this_host(creation.backend)
     is_inherited = torch_internals.inherits_backend()
     plan = plan_group(creation.backend, host, world, settings.forced_backend(), is_inherited)
@@ -46,7 +42,14 @@ def start_group(creation: Creation) -> None:
         give_role(group, plan.role)
 
 
+def _running_world() -> World:
+    default = dist.group.WORLD
+    has_nccl = "nccl" in backends_of(default).values()
+    return World(has_nccl, bool(cpu_backend(default)), state_of(default).role)
+
+
 def _needs_the_check(plan: Plan, creation: Creation) -> bool:
+    """Say whether the ranks run the preflight check before they build this group."""
     if plan.action is Action.OWN_GLOO:  # which needs nothing from us but the right address
         return not default_group.is_on_one_host(creation)
     return plan.action is not Action.AS_ASKED
@@ -58,6 +61,7 @@ def _announce(plan: Plan, creation: Creation, who: str) -> None:
 
 
 def _build_and_add_gloo(plan: Plan, creation: Creation) -> None:
+    """Let torch build the group as asked, and then add gloo where it can connect."""
     if not creation.is_default:
         group = creation.build(plan.backend)
         if group:
@@ -69,9 +73,7 @@ def _build_and_add_gloo(plan: Plan, creation: Creation) -> None:
         preflight.stop_all_ranks(exchange, reason)
     group = creation.build(plan.backend)
     if group and not cpu_backend(group):
-        obstacle: str | None = reason
-        if status is Status.PASSED:
-            obstacle = add_gloo(group, creation.global_ranks)
+        obstacle = add_gloo(group, creation.global_ranks) if status is Status.PASSED else reason
         warn_of(obstacle, creation.rank)
         if not obstacle:
             _announce(plan, creation, f"rank {creation.rank}")
@@ -132,6 +134,7 @@ def warn_of(obstacle: str | None, rank: int) -> None:
 
 
 def _check_for_added_gloo(exchange: Exchange, choice: Choice, timeout: timedelta) -> Outcome:
+    """Run the preflight check for a gloo without which the program can go on."""
     if exchange.size == 1 or not settings.preflight_is_on():
         return Outcome(Status.PASSED)
     return preflight.run(exchange, choice, timeout, gloo_is_optional=True)
@@ -166,6 +169,7 @@ def add_gloo(group: dist.ProcessGroup, global_ranks: list[int]) -> str | None:
 
 
 def _check_and_add(group: dist.ProcessGroup, global_ranks: list[int]) -> str | None:
+    """Add gloo to a running group after the preflight check, or say why not."""
     if not dist.is_gloo_available():
         return "this torch has no gloo."
     choice = Choice(torch_internals.backends_with_gloo(group), "the group was started so")
@@ -177,6 +181,7 @@ def _check_and_add(group: dist.ProcessGroup, global_ranks: list[int]) -> str | N
 
 
 def _exchange_within(group: dist.ProcessGroup) -> Exchange:
+    """Return this rank's end of an exchange among the group's members."""
     return Exchange(torch_internals.store_of(group), group.rank(), group.size())
 
 
@@ -202,6 +207,8 @@ def _lack_of_files(needed: int, group: dist.ProcessGroup) -> str | None:
 
 
 def _watch_subgroups() -> Undo:
+    """Add gloo to each later group of a world to which `ensure_cpu_backend` has added it."""
+
     def build(creation: Creation) -> None:
         group = creation.build(creation.backend)
         if group and not creation.is_default:

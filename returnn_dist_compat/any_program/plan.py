@@ -75,11 +75,10 @@ def plan_group(
         inherits_the_role = inherited and world is not None and world.role is Role.IN_PLACE_OF_NCCL
         return _plan_gloo(asked, choice, served, bool(forced), inherits_the_role)
 
-    backend = asked
     if ":" in forced:
         backend = ",".join(map(":".join, served.items()))
-    elif forced:
-        backend = forced.lower()
+    else:
+        backend = forced.lower() or asked
     if not choice.backend.startswith("cpu:gloo,"):
         return Plan(Action.AS_ASKED, backend, choice)
     if served.get("cpu") == "gloo" or (not served and host.default_has_gloo):

@@ -65,6 +65,8 @@ class FinishingWork(Work):  # type: ignore[misc]
 
 
 def _ask_the_parts(name: str) -> Callable[..., object]:
+    """Return a method that calls its namesake on all parts, and gives the first's answer."""
+
     def method(self: FinishingWork, *args: Any, **kwargs: Any) -> object:
         answers = [getattr(part, name)(*args, **kwargs) for part in self._parts]
         return answers[0]
@@ -94,7 +96,7 @@ _ALL_REDUCE = dist.ProcessGroup.allreduce  # taken before it is patched
 _AVERAGES_FLOATS = version_of("torch") >= (2, 8)
 _SCATTERS_SUMS_OF_TENSORS = version_of("torch") >= (2, 2)
 _SCATTERS_SUMS_OF_LISTS = version_of("torch") >= (2, 8)
-# Up to at least 2.8 it sums, whatever the operation.
+# Up to at least torch 2.8, gloo's reduce_scatter sums, whatever the operation.
 _SCATTERS_ANY_REDUCTION = version_of("torch") >= (2, 11)
 
 
@@ -174,6 +176,7 @@ def reduce_scatter(
 
 
 def _holds(whole: torch.Tensor, count: int, shard: torch.Tensor) -> bool:
+    """Say whether `whole` can be cut into `count` tensors like `shard`."""
     return bool(whole.numel() == count * shard.numel() and whole.dtype == shard.dtype)
 
 
@@ -182,7 +185,10 @@ def _shapes(tensors: list[torch.Tensor]) -> list[str]:
 
 
 def _run(reduction: Reduction, outputs: list[torch.Tensor], pieces: list[_Piece]) -> FinishingWork:
-    """A target that is a tensor's `data` is written with no change of version, as torch does."""
+    """Reduce a copy of each piece by gloo's all_reduce, and then write the results.
+
+    A target that is a tensor's `data` is written with no change of version, as torch does.
+    """
     group, op, timeout = reduction
     size = group.size()
     parts = []
@@ -222,6 +228,7 @@ def _as_gloo_can(dtype: torch.dtype, op: dist.ReduceOp) -> tuple[torch.dtype, di
 
 
 def _divided(total: torch.Tensor, size: int) -> torch.Tensor:
+    """Turn a sum over the ranks into their average."""
     if total.is_floating_point() or total.is_complex():
         return total.div(size)
     return total.div(size, rounding_mode="trunc")  # as NCCL does

@@ -70,6 +70,7 @@ def overlap(first: Access, second: Access) -> bool:
 
 
 def _view(marks: Tensor, access: Access, origin: int) -> Tensor:
+    """Return the marks of those bytes that an access touches."""
     if access.layout is None:
         return marks[access.start - origin : access.end - origin]
     counts, steps = zip(*access.layout)
@@ -85,6 +86,7 @@ class _Call:
         self._handle: weakref.ref[Work] | None = weakref.ref(work, self._handle_dropped)
 
     def _handle_dropped(self, _: object) -> None:
+        """Let go of the future as soon as it is done, now that the program has dropped it."""
         future = self._future
         if future is not None and not self.is_done():
             future.add_done_callback(self._release)
@@ -158,6 +160,7 @@ class Outstanding:
                 call.wait()
 
     def _enter(self, call: _Call) -> None:
+        """Put a call into the index, unless it is complete already."""
         if not self._calls:
             self._longest = 0
         if not call.is_done():

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
+from ..backend.accelerator import keep_on_accelerator
 from ..backend.torch_internals import (
     BUILDER,
     Creation,
@@ -21,9 +22,7 @@ from ..backend.torch_internals import (
     timeouts,
 )
 from ..cluster.exchange import Store
-from ..hooking.patching import Function, Patches, importers, until_uninstall
-from .plan import Role
-from .state import states
+from ..hooking.patching import Function, Patches, importers
 
 _thread = threading.local()
 
@@ -48,9 +47,8 @@ def watch_new_groups(
         return group
 
     patches.wrap(c10d, BUILDER, functools.partial(hand_over, handler))
-    new_group = "_new_group_with_tag"
-    if not hasattr(c10d, new_group):  # torch 2.0 has only the public function
-        new_group = "new_group"
+    # torch 2.0 has only the public function.
+    new_group = "_new_group_with_tag" if hasattr(c10d, "_new_group_with_tag") else "new_group"
     for module in importers(c10d, new_group):
         patches.wrap(module, new_group, _note_named_backend)
     # It exists from torch 2.5. Device meshes use it where `device_id` was given.
@@ -65,6 +63,7 @@ def inherits_backend() -> bool:
 
 
 def _note_named_backend(new_group: Function, *args: Any, **kwargs: Any) -> object:
+    """Run `new_group`, and let `inherits_backend` know whether it named a backend."""
     _thread.inherits_backend = not any([*args[2:3], kwargs.get("backend")])
     try:
         return new_group(*args, **kwargs)
@@ -121,19 +120,4 @@ def register_gloo(group: dist.ProcessGroup, gloo: object) -> None:
         for name, value in labels.items():
             getattr(group, f"_set_{name}")(value)
     c10d._world.pg_backend_config[group] = backends_with_gloo(group)
-    getattr(c10d._world, "pg_default_device", {}).pop(group, None)  # a cache in torch 2.1 to 2.5
-    for name in ("_get_object_coll_device", "_get_pg_default_device"):
-        if hasattr(c10d, name):
-            until_uninstall.wrap(c10d, name, _stay_on_accelerator)
-
-
-def _stay_on_accelerator(original: Function, group: dist.ProcessGroup | None = None) -> object:
-    """Keep `barrier()` and the object collectives off gloo, where they ignore the GPU."""
-    choice = original(group)
-    if group is None:
-        group = dist.group.WORLD
-    if is_running(group) and group in states and states[group].role is Role.ADDED:
-        for device in backends_of(group):
-            if device != "cpu" and hasattr(torch, device) and getattr(torch, device).is_available():
-                return type(choice)(device)
-    return choice
+    keep_on_accelerator(group)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextvars
+import importlib
 import os
 import sys
 from datetime import timedelta
 from typing import Any
 
+from ..cluster import configs, rank_env
 from ..cluster.libuv import with_or_without_libuv
 from ..cluster.variables import has_launcher, require_variables
 from ..hooking import settings
-from ..hooking.patching import Function, Patches, intercepting
+from ..hooking.patching import Function, Patches, failing_open, intercepting
 from ..hooking.record import is_on
 from ..hooking.report import acted, warn_once
 from . import data_workers, host, mapping
@@ -27,7 +29,7 @@ def construct(original: Function, context: object, *args: Any, **kwargs: Any) ->
     if not dist.is_available():
         original(context, *args, **kwargs)
         return
-    from . import group, torch_internals
+    from . import accelerator, group, torch_internals  # `patch` has loaded them
 
     # 1. A data worker only wants to know its parent's rank, and must not join the group again.
     parent = data_workers.parent_rank()
@@ -66,9 +68,7 @@ def construct(original: Function, context: object, *args: Any, **kwargs: Any) ->
             require_variables(kwargs)
         this_host = host.this_host(backend)
         refusal = mapping.lost_gpus(choice, this_host)
-        fix = None
-        if mapping.differs_from_stock(backend, choice, this_host):
-            fix = "backend"
+        fix = "backend" if mapping.differs_from_stock(backend, choice, this_host) else None
         group.announce(f"rank {os.environ.get('RANK', '?')}", backend, choice, refusal, fix)
 
         # 5. The preflight check. It needs torch's store, so it runs inside the init.
@@ -76,6 +76,11 @@ def construct(original: Function, context: object, *args: Any, **kwargs: Any) ->
             # 6. The init.
             with intercepting(dist.TCPStore, "__init__", with_or_without_libuv):
                 init(choice.backend, *args, **kwargs)
+
+        # 7. What "nccl" would have run on NCCL stays there: `barrier()` and the object collectives.
+        if mapping.adds_gloo(settings.forced_backend() or backend, choice, this_host):
+            with failing_open("cannot keep barrier() on NCCL with this torch"):
+                accelerator.keep_world_on_accelerator()
 
     with intercepting(dist, "init_process_group", init_process_group):
         original(context, *args, **kwargs)
@@ -87,11 +92,22 @@ def construct(original: Function, context: object, *args: Any, **kwargs: Any) ->
         warn_once(
             "this RETURNN starts its process group in a new way, so its choice of backend stands"
         )
+    if is_on("backend"):
+        with failing_open("cannot see the backends of this torch's groups"):
+            if not torch_internals.cpu_backend(dist.group.WORLD):
+                _add_gloo_afterwards()
+
+
+def _add_gloo_afterwards() -> None:
+    """Treat a group that has started past our wrapper as that of any other program."""
+    import torch.distributed as dist
+
+    groups = importlib.import_module("..any_program.groups", __package__)
+    groups.warn_of(groups.add_gloo_to_running_group(dist.group.WORLD), dist.get_rank())
 
 
 def _derive_variables(given: list[object], is_running: bool) -> None:
-    from ..cluster import configs, rank_env
-
+    """Set torchrun's variables from srun's or mpirun's. `given` are the constructor's arguments."""
     backend = settings.forced_backend()
     for value in given:
         if isinstance(value, dict) and not backend:
@@ -101,6 +117,7 @@ def _derive_variables(given: list[object], is_running: bool) -> None:
 
 
 def _find_config(candidates: list[object]) -> Any:
+    """Return RETURNN's config from among the constructor's arguments, or else the global one."""
     module = sys.modules.get("returnn.config")
     if module is None:
         return None
@@ -112,6 +129,9 @@ def _find_config(candidates: list[object]) -> Any:
 
 def patch(module: Any, patches: Patches) -> None:
     """Wrap the constructor in RETURNN's `torch/distributed.py`."""
+    dist = sys.modules.get("torch.distributed")
+    if dist and dist.is_available():  # load now, as the package may be gone when the group starts
+        from . import accelerator, group  # noqa: F401
 
     def note_config(get_ctx: Function, config: object = None) -> object:
         before = _given_config.set(config)

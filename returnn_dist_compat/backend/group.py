@@ -12,7 +12,7 @@ from typing import Any, Iterator
 
 import torch.distributed as dist
 
-from ..cluster import ClusterError, preflight
+from ..cluster import ClusterError, preflight, probes
 from ..cluster.exchange import Exchange
 from ..cluster.preflight import Status
 from ..hooking import settings
@@ -34,9 +34,10 @@ def announce(
     if refusal:
         say(f"{who} stops: {refusal}")
         return
-    asked = "no backend"
     if requested and requested != "undefined":
         asked = repr(requested)
+    else:
+        asked = "no backend"
     line = f"{who} asked for {asked}, uses {choice.backend!r}: {choice.reason}"
     if fix:
         line = as_action(fix, line)
@@ -71,6 +72,7 @@ def preflight_check(choice: Choice, refusal: str | None) -> Iterator[None]:
 
 
 def _explain_missing_store(new_group: Function, *args: Any, **kwargs: Any) -> object:
+    """Run `new_group`, and name the cause where "mpi" keeps a gloo group from starting."""
     try:
         return new_group(*args, **kwargs)
     except RuntimeError as error:
@@ -90,9 +92,10 @@ def build(
 ) -> object:
     """Return the group. `backend` is for torch to build, and `choice` is what the ranks compare."""
     has_peers = creation.is_default and creation.size > 1 and backend != "fake"
-    prefix = None
     if check and has_peers and settings.preflight_is_on():
         prefix = _check_with_peers(creation, choice, refusal)
+    else:
+        prefix = None
     if refusal:
         raise ClusterError(refusal)
     group = creation.build(backend, prefix)
@@ -108,7 +111,7 @@ def is_on_one_host(creation: Creation) -> bool:
 
 
 def _check_with_peers(creation: Creation, choice: Choice, refusal: str | None) -> str | None:
-    """Returns, on all ranks or on none, a store prefix that no earlier attempt has used."""
+    """Run the preflight check. Return a new store prefix, on all ranks or on none."""
     exchange = Exchange(creation.store, creation.rank, creation.size)
     status, reason = preflight.run(exchange, choice, creation.timeout, refusal)
     if status in (Status.MUST_STOP, Status.GLOO_CANNOT_CONNECT):
@@ -123,8 +126,6 @@ def _check_with_peers(creation: Creation, choice: Choice, refusal: str | None) -
     if status is not Status.PASSED:
         warn(f"rank {creation.rank} goes on without the preflight check: {reason}")
         if not exchange.token and "gloo" in choice.backend and not is_on_one_host(creation):
-            from ..cluster import probes
-
             with contextlib.suppress(Exception):
                 if not probes.select_gloo_interface(creation.rank, []):
                     warn(
@@ -136,7 +137,7 @@ def _check_with_peers(creation: Creation, choice: Choice, refusal: str | None) -
 
 @atexit.register
 def _let_gloo_finish() -> None:
-    """gloo's threads take the GIL to free a collective's tensors, just after it has returned.
+    """Pause at the exit, as gloo's threads need the GIL just after each collective.
 
     If Python is shutting down by then, the process aborts. torch has no way to wait for the
     threads.

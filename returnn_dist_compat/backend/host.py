@@ -15,7 +15,7 @@ def resolve_backend(requested: object = None, *, device: str | None = None) -> C
     """Return the backend that RETURNN would get here, as a named tuple `(backend, reason)`.
 
     `requested` is the `backend` of `torch_distributed`, and `device` is the config's. A request
-    that is not valid raises ValueError. `RETURNN_DIST_COMPAT_BACKEND` takes the place of the
+    that is not valid raises ValueError. `RETURNN_DIST_COMPAT_BACKEND` replaces the
     request where it is set.
     """
     return choose_unless_forced(requested, settings.forced_backend(), this_host(requested), device)
@@ -23,13 +23,11 @@ def resolve_backend(requested: object = None, *, device: str | None = None) -> C
 
 def choose_for_config(requested: object, config: Any) -> Choice:
     """Choose the backend for RETURNN's config, which may be None."""
-    device = None
     if config:
         check_engine(config.value("backend", None))
-        device = str(config.value("device", None))
-    if os.environ.get("PT_DEVICE"):  # which wins in RETURNN too
-        device = os.environ["PT_DEVICE"]
-    return resolve_backend(requested, device=device)
+    in_config = str(config.value("device", None)) if config else None
+    # RETURNN prefers the variable too.
+    return resolve_backend(requested, device=os.environ.get("PT_DEVICE") or in_config)
 
 
 def this_host(requested: object) -> Host:
@@ -43,9 +41,7 @@ def this_host(requested: object) -> Host:
         )
     from . import torch_internals
 
-    requests = settings.forced_backend()
-    if requested:
-        requests = f"{requested},{requests}"
+    requests = f"{requested or ''},{settings.forced_backend()}"
     named = re.findall(r"[^\s:,]+(?=\s*(?:,|$))", requests.lower())
     return Host(
         has_gpu=lambda: bool(torch.cuda.is_available()),
@@ -59,6 +55,7 @@ def this_host(requested: object) -> Host:
 
 
 def _given_gpus() -> str | None:
+    """Return CUDA_VISIBLE_DEVICES, if it names at least one GPU."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip()
     if re.match(r"\d|GPU-|MIG-", visible):  # not "-1", nor Slurm's "NoDevFiles"
         return visible

@@ -105,11 +105,17 @@ def differs_from_stock(requested: object, choice: Choice, host: Host) -> bool:
     """Say whether the choice gives the job a backend that it would not have had without us."""
     try:
         served = parse(requested, host)
-    except InvalidSetting:  # our variable has taken its place
+    except InvalidSetting:  # RETURNN_DIST_COMPAT_BACKEND has replaced the request
         return True
     if served:
         return served != parse(choice.backend, host)
     return choice.backend != "gloo" and not host.default_has_gloo
+
+
+def adds_gloo(requested: object, choice: Choice, host: Host) -> bool:
+    """Say whether the request names only an accelerator's backend, and gets gloo beside it."""
+    served = parse(requested, host)
+    return bool(served) and "cpu" not in served and choice.backend.startswith("cpu:gloo,")
 
 
 def choose_unless_forced(
@@ -174,6 +180,7 @@ def parse(requested: object, host: Host) -> dict[str, str]:
 
 
 def _check_name(requested: str, name: str, known: Mapping[str, Sequence[str]]) -> None:
+    """Raise for a backend that is unknown, and name the likely slip."""
     if name in known:
         return
     if name in _ENGINES:
@@ -190,6 +197,7 @@ def _check_name(requested: str, name: str, known: Mapping[str, Sequence[str]]) -
 
 
 def _check_device(requested: str, kind: str, known: Mapping[str, Sequence[str]]) -> None:
+    """Raise for a device that neither torch nor a plug-in knows."""
     if kind in _DEVICES or any(kind in devices for devices in known.values()):
         return
     problem = f'"{kind}" is no torch device'

@@ -40,7 +40,7 @@ def known_backends(wanted: Iterable[str]) -> dict[str, Sequence[str]]:
 def other_accelerator() -> str | None:
     """Return torch's default for an accelerator other than CUDA, as "device:backend"."""
     if not hasattr(torch, "accelerator") or not hasattr(torch._C, "_get_accelerator"):
-        return None  # as before torch 2.6
+        return None  # torch before 2.6 has no such default
     device = torch._C._get_accelerator().type
     name = getattr(dist.Backend, "default_device_backend_map", {}).get(device, "gloo")
     if device == "cuda" or name == "gloo" or not torch.accelerator.is_available():
@@ -80,9 +80,7 @@ class Creation:
         self.size: int = given["group_size"]
         self.timeout: timedelta = given.get("timeout") or dist.default_pg_timeout
         self.is_default = not given["global_ranks_in_group"]
-        self.global_ranks: list[int] = list(given["global_ranks_in_group"])
-        if self.is_default:
-            self.global_ranks = list(range(self.size))
+        self.global_ranks: list[int] = list(given["global_ranks_in_group"] or range(self.size))
         self.result: object = None
 
     def build(self, backend: str, prefix: str | None = None) -> dist.ProcessGroup | None:
@@ -99,9 +97,8 @@ class Creation:
         if prefix:
             given["store"] = dist.PrefixStore(prefix, self.store)
         self.result = self._builder(*self._call.args, **self._call.kwargs)
-        group = self.result
-        if isinstance(group, tuple):  # from torch 2.1
-            group = group[0]
+        # From torch 2.1, the builder returns the group with its store.
+        group = self.result[0] if isinstance(self.result, tuple) else self.result
         if not isinstance(group, dist.ProcessGroup):
             return None
         timeouts[group] = self.timeout

@@ -21,30 +21,24 @@ from support import (
 )
 from support.stand_in import ORIGINAL_ERROR
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 
 
 def program(name, *arguments):
-    return python(HERE / f"{name}.py", *arguments)
+    return python(PROGRAMS / f"{name}.py", *arguments)
 
 
 def test_without_all_nothing_outside_returnn_is_touched():
-    assert [result.ours for result in failed(ranks(program("sums", "nccl")), ORIGINAL_ERROR)] == [
-        [],
-        [],
-    ]
+    results = failed(ranks(program("sums", "nccl")), ORIGINAL_ERROR)
+    assert [result.ours for result in results] == [[], []]
 
 
 @pytest.mark.parametrize("host", ["gpu", "cpu"])
 def test_a_program_may_end_right_after_a_cpu_collective(host):
-    command = new_python(HERE / "ends_at_once.py", host)
+    command = new_python(PROGRAMS / "ends_at_once.py", host)
     # Python then blocks a thread that asks for the GIL, and gloo waits for it.
-    hangs = sys.version_info >= (
-        3,
-        13,
-        8,
-    )
+    hangs = sys.version_info >= (3, 13, 8)
     assert -ranks([*command, "gloo"], STOCK)[0].code in ([SIGALRM] if hangs else [SIGABRT, SIGSEGV])
     passed(ranks([*command, "nccl"], ALL))
 

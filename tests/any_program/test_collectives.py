@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from support import ALL, COMBINED, STOCK, passed, python, ranks, torch_version
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 
 
 def survey(backend, env, *layouts):
-    results = passed(ranks(python(HERE / "collectives_survey.py", backend, *layouts), env))
+    results = passed(ranks(python(PROGRAMS / "collectives_survey.py", backend, *layouts), env))
     reports = [
         json.loads(result.output.partition("SURVEY")[2].splitlines()[0]) for result in results
     ]
@@ -55,7 +55,7 @@ def test_every_collective_is_right_or_refused(backend):
 
 
 def test_asynchronous_work_completes_in_order_and_by_itself():
-    code = HERE / "asynchronous_work.py"
+    code = PROGRAMS / "asynchronous_work.py"
     passed(ranks(python(code), ALL, timeout=60))
 
 
@@ -71,7 +71,7 @@ def test_a_group_that_had_gloo_anyway_is_right_or_refused_too():
 
 @functools.lru_cache
 def digests(backend, *how):
-    command = python(HERE / "random_calls.py", backend, *how)
+    command = python(PROGRAMS / "random_calls.py", backend, *how)
     results = passed(ranks(command, ALL if how else STOCK, size=3))
     return [json.loads(result.output.partition("DIGESTS")[2].splitlines()[0]) for result in results]
 
@@ -83,15 +83,15 @@ def test_random_sequences_give_the_bits_of_stock_gloo(backend):
 
 
 def test_our_handles_answer_as_torchs_do():
-    passed(ranks(python(HERE / "handles.py"), ALL, timeout=60))
+    passed(ranks(python(PROGRAMS / "handles.py"), ALL, timeout=60))
 
 
 @pytest.mark.skipif(
     torch_version() < (2, 3), reason="this torch sends them through the functions of the survey"
 )
 def test_every_form_of_the_functional_collectives():
-    passed(ranks(python(HERE / "functional_forms.py"), ALL, timeout=60))
+    passed(ranks(python(PROGRAMS / "functional_forms.py"), ALL, timeout=60))
 
 
 def test_issuing_a_call_takes_as_many_steps_with_2000_outstanding_as_with_10():
-    passed(ranks(python(HERE / "many_outstanding.py"), ALL, timeout=100))
+    passed(ranks(python(PROGRAMS / "many_outstanding.py"), ALL, timeout=100))

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from support import ALL, NO_CPU_BACKEND, NO_NCCL, failed, forking, new_python, passed, ranks, run
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = [
     pytest.mark.torch,
     pytest.mark.skipif(not importlib.util.find_spec("lightning"), reason="needs lightning"),
 ]
-JOB = HERE / "lightning_job.py"
+JOB = PROGRAMS / "lightning_job.py"
 # Or Lightning would start ranks of its own.
 TORCHRUN = {
     "TORCHELASTIC_RUN_ID": "test",
@@ -38,11 +38,11 @@ def test_the_same_job_without_nccl():
 
 
 def test_torchmetrics_on_the_cpu_in_training_and_validation():
-    code = HERE / "metric_on_cpu.py"
+    code = PROGRAMS / "metric_on_cpu.py"
     failed(ranks(with_lightning(code)), NO_CPU_BACKEND)
     passed(ranks(with_lightning(code), ALL))
 
 
 def test_the_variable_that_lightning_dropped_is_honoured_below_an_explicit_backend():
-    code = HERE / "lightning_variable.py"
+    code = PROGRAMS / "lightning_variable.py"
     passed(run(with_lightning(code), {"PL_TORCH_DISTRIBUTED_BACKEND": " UCC "}))

@@ -27,7 +27,7 @@ from support import (
 )
 from support.training import NO_WORKERS, dev_error, rnn, tensors, write_config
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 # With neither of these, it is the installed RETURNN.
 RETURNN = OLD if (ROOT / ".cache/returnn" / OLD).is_dir() else checkout_of("RETURNN_ROOT")
@@ -56,7 +56,7 @@ class TwoRanks:
 
     def train(self, folder, base, extra="", **options):
         """Without data workers, as those of some releases would die first, of the `backend` key."""
-        model = (HERE / "stub_model.py").read_text() if self.is_stub else DETERMINISTIC
+        model = (PROGRAMS / "stub_model.py").read_text() if self.is_stub else DETERMINISTIC
         return self.run(
             rnn(write_config(folder, base, NO_WORKERS + model + extra)), cwd=folder, **options
         )
@@ -81,7 +81,7 @@ def nccl(request):
         else {"CUDA_VISIBLE_DEVICES": os.getenv("CUDA_VISIBLE_DEVICES")}
     )
     two_ranks = TwoRanks(gpus, env)
-    passed(two_ranks.run(python(HERE / "nccl_alone.py"), STOCK))  # the control: NCCL without us
+    passed(two_ranks.run(python(PROGRAMS / "nccl_alone.py"), STOCK))  # the control: NCCL without us
     return two_ranks
 
 
@@ -131,7 +131,7 @@ def test_the_preflight_check_stops_both_ranks_when_one_has_no_gpu(nccl, tmp_path
 def test_cpu_and_cuda_collectives_side_by_side(nccl, way, mode, name):
     if way == "with device_id" and torch_version() < (2, 3):
         pytest.skip("this torch has no device_id")
-    command = python(HERE / "side_by_side.py", way)
+    command = python(PROGRAMS / "side_by_side.py", way)
     if way == "plain":
         failed(nccl.run(command, STOCK), ERROR_OF_NCCL)
     for result in passed(nccl.run(command, mode)):
@@ -140,8 +140,8 @@ def test_cpu_and_cuda_collectives_side_by_side(nccl, way, mode, name):
 
 @pytest.mark.skipif(torch_version() < (2, 6), reason="this torch cannot split a subgroup")
 def test_splits_of_the_world_and_of_subgroups(nccl):
-    passed(nccl.run(python(HERE / "splits.py"), STOCK))
-    passed(nccl.run(python(HERE / "splits.py", "cpu"), ALL))
+    passed(nccl.run(python(PROGRAMS / "splits.py"), STOCK))
+    passed(nccl.run(python(PROGRAMS / "splits.py", "cpu"), ALL))
 
 
 def test_the_doctor_alone_and_as_two_ranks(nccl):

@@ -24,10 +24,10 @@ from support import (
 )
 from support.stand_in import ORIGINAL_ERROR
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 GROUP = TESTS / "support/shared/returnn_group.py"
-RANK = TESTS / "cluster/host_rank.py"
+RANK = TESTS / "cluster/programs/host_rank.py"
 
 
 @pytest.mark.parametrize("options", [{}, {"backend": "nccl"}], ids=["no backend", "nccl"])
@@ -76,12 +76,12 @@ def test_the_variable_overrides_even_a_bad_request():
 
 
 def test_resolve_backend_gives_the_choice_and_its_reason():
-    code = HERE / "resolve_backend.py"
+    code = PROGRAMS / "resolve_backend.py"
     assert passed(run(python(code))).ours == []
 
 
 def test_other_arguments_pass_through_and_other_callers_are_untouched():
-    code = HERE / "other_callers.py"
+    code = PROGRAMS / "other_callers.py"
     assert len(passed(ranks(python(code), returnn=NEW, size=1))[0].ours) == 1
 
 
@@ -97,7 +97,7 @@ def test_a_plain_import_works_before_and_after_returnn(order, bare_python):
     assert len(passed(ranks(command, returnn=OLD, size=1))[0].ours) == 1
 
 
-WORKER = HERE / "data_worker.py"
+WORKER = PROGRAMS / "data_worker.py"
 
 
 def test_a_backend_key_no_longer_kills_data_workers():
@@ -120,7 +120,7 @@ def test_the_workers_of_an_older_returnn_do_not_join_the_group_again():
         assert result.acted[1:] == ["data_workers"]
 
 
-REFUSALS = HERE / "refusals.py"
+REFUSALS = PROGRAMS / "refusals.py"
 
 
 def refusals(*cases):
@@ -184,12 +184,12 @@ def test_a_torch_backend_as_the_engine_is_explained_without_torch_distributed_to
     torch_version() < (2, 1), reason="torch 2.0 does not know the devices of a plug-in"
 )
 def test_a_plug_in_for_the_gpu_gets_gloo_beside_it():
-    code = HERE / "plug_in.py"
+    code = PROGRAMS / "plug_in.py"
     passed(ranks(python(code), returnn=OLD))
 
 
 def test_a_group_started_past_our_seam_gets_gloo_afterwards():
-    code = HERE / "past_our_seam.py"
+    code = PROGRAMS / "past_our_seam.py"
     failed(ranks(python(code), STOCK, OLD), ORIGINAL_ERROR)
     for result in passed(ranks(python(code), returnn=OLD)):
         assert len(result.ours) == 1
@@ -256,23 +256,23 @@ def test_a_job_whose_gpus_have_failed_stops_and_names_the_way_on(visible):
 
 
 def test_ranks_meet_though_others_hold_their_first_ports(tmp_path):
-    passed(run(python(TESTS / "cluster/taken_port.py", tmp_path)))
+    passed(run(python(TESTS / "cluster/programs/taken_port.py", tmp_path)))
 
 
 def test_ranks_meet_though_one_answers_the_greeting_late(tmp_path):
-    passed(run(python(TESTS / "cluster/stalled_rank.py", tmp_path)))
+    passed(run(python(TESTS / "cluster/programs/stalled_rank.py", tmp_path)))
 
 
 @pytest.mark.parametrize("version", [RELEASES[0], OLD, NEW])
 def test_the_timeout_variable_holds_on_every_returnn(version):
-    command = python(HERE / "slow_rank_0.py")
+    command = python(PROGRAMS / "slow_rank_0.py")
     result = ranks(command, {"RETURNN_DIST_COMPAT_TIMEOUT": " 20 "}, version)[1]
     assert passed(result).output.endswith("timeout 20.0\n")
 
 
 @pytest.mark.waits
 def test_a_rank_that_waits_for_longer_than_the_timeout_dies_and_a_bad_value_is_named():
-    command = python(HERE / "slow_rank_0.py", 12)
+    command = python(PROGRAMS / "slow_rank_0.py", 12)
     failed(
         ranks(command, {"RETURNN_DIST_COMPAT_TIMEOUT": 8}, OLD, grace=0)[1],
         "Timed out waiting 8000ms",

@@ -11,25 +11,31 @@ import pytest
 from support import ALL, COMBINED, NEW, OLD, STOCK, failed, passed, python, ranks, torch_version
 from support.training import NO_WORKERS, rnn, write_config
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = [pytest.mark.torch, pytest.mark.stub]
 
 
 def on_nccl(env, *arguments):
-    result = passed(ranks(python(HERE / "routes.py", *arguments), env, OLD))[0]
+    result = passed(ranks(python(PROGRAMS / "routes.py", *arguments), env, OLD))[0]
     routes = json.loads(re.search(r"ROUTES (\{.*\})", result.output)[1])
     return {name for name, reaches_nccl in routes.items() if reaches_nccl}
 
 
 def test_with_all_every_call_of_an_nccl_program_stays_on_nccl_and_no_cpu_tensor_gets_there(stub):
-    stock = on_nccl({**stub, **STOCK}, "nccl")
+    stock = on_nccl({**stub, **STOCK}, "torch", "nccl")
     assert {"barrier", "objects", "all_reduce cuda", "send and recv cuda"} <= stock
-    assert on_nccl({**stub, **ALL}, "nccl", "cpu") == stock
+    assert on_nccl({**stub, **ALL}, "torch", "nccl", "cpu") == {*stock, "any_program is loaded"}
 
 
-def test_returnns_group_is_that_of_a_config_fixed_by_hand(stub):
-    ours = on_nccl(stub, "RETURNN", "cpu")
-    assert ours == on_nccl({**stub, **STOCK}, COMBINED, "cpu")
+def test_what_a_config_with_nccl_ran_on_nccl_stays_there(stub):
+    stock = on_nccl({**stub, **STOCK}, "RETURNN", "nccl")
+    assert {"barrier", "objects", "barrier of a subgroup"} <= stock
+    assert on_nccl(stub, "RETURNN", "nccl", "cpu") == stock
+
+
+def test_a_config_with_no_backend_gets_the_group_of_one_fixed_by_hand(stub):
+    ours = on_nccl(stub, "RETURNN", "", "cpu")
+    assert ours == on_nccl({**stub, **STOCK}, "RETURNN", COMBINED, "cpu")
     assert "all_reduce cuda" in ours
     assert not any(name.endswith("cpu") for name in ours)
     assert ("barrier" in ours) == (torch_version() >= (2, 16))
@@ -37,7 +43,7 @@ def test_returnns_group_is_that_of_a_config_fixed_by_hand(stub):
 
 def test_an_nccl_program_starts_though_gloo_has_a_fault_that_only_gloo_itself_finds(stub):
     env = {**stub, **ALL, "GLOO_DEVICE_TRANSPORT": "NONE"}
-    for result in passed(ranks(python(HERE / "unused_gloo.py"), env)):
+    for result in passed(ranks(python(PROGRAMS / "unused_gloo.py"), env)):
         (line,) = result.ours
         assert "goes on without a backend for CPU tensors: gloo cannot connect on rank 0" in line
 
@@ -60,7 +66,7 @@ def test_a_job_whose_gpus_have_failed_does_not_train_on_the_cpu(stub, tmp_path):
 
 
 def test_a_task_that_sees_only_its_own_gpu_trains_on_that(stub, tmp_path):
-    config = write_config(tmp_path, "nccl", NO_WORKERS + (HERE / "stub_model.py").read_text())
+    config = write_config(tmp_path, "nccl", NO_WORKERS + (PROGRAMS / "stub_model.py").read_text())
     step = {
         "SLURM_JOB_ID": tmp_path,
         "SLURM_STEP_ID": 0,

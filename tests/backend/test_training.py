@@ -115,7 +115,7 @@ def test_a_plain_config_loads_nothing_that_only_all_needs(tmp_path):
     output = passed(ranks(rnn(config, stand_in=True), returnn=OLD, cwd=tmp_path))[0].output
     files = [Path(file) for file in eval(re.findall("LOADED (.*)", output)[-1])]
     assert PACKAGE / "backend/constructor.py" in files
-    assert {it.stem for it in files if "any_program" in it.parts} == {"__init__", "running_group"}
+    assert {it.stem for it in files if "any_program" in it.parts} == set()
 
 
 SLOW_EVALUATION = """

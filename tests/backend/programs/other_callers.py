@@ -9,7 +9,7 @@ def torchs():
     return (
         dist.init_process_group,
         dist.distributed_c10d._new_process_group_helper,
-        {**vars(dist.ProcessGroup)},
+        {**vars(dist.ProcessGroup), "barrier": "is patched, to stay on NCCL"},
     )
 
 

@@ -1,4 +1,4 @@
-"""Prints which collectives reach the stub's NCCL. The argument is a backend, or "RETURNN"."""
+"""Prints which collectives reach the stub's NCCL. The arguments say who starts which backend."""
 
 import contextlib
 import json
@@ -8,19 +8,20 @@ import torch
 import torch.distributed as dist
 from on_gpu import calls, destroy_together, rank, reaches_nccl, size
 
-if sys.argv[1] == "RETURNN":
+who, backend = sys.argv[1:3]
+if who == "RETURNN":
     from returnn.config import Config
     from returnn.torch.distributed import get_ctx
 
-    get_ctx(Config({"backend": "torch", "torch_distributed": {"backend": "nccl"}}))
+    get_ctx(Config({"backend": "torch", "torch_distributed": {"backend": backend or None}}))
 else:
-    dist.init_process_group(sys.argv[1])
+    dist.init_process_group(backend)
 
 
-def gather_objects():
+def gather_objects(group=None):
     # torch 2.16 computes their length on the GPU, where the stub gives 0.
     with contextlib.suppress(EOFError):
-        dist.all_gather_object([None] * size, 1)
+        dist.all_gather_object([None] * size, 1, group)
 
 
 def collectives(device):
@@ -35,9 +36,18 @@ def collectives(device):
 
 
 actions = {"barrier": dist.barrier, "objects": gather_objects, **collectives("cuda")}
+subgroup, named = dist.new_group(), dist.new_group(backend="cpu:gloo,cuda:nccl")
+actions["barrier of a subgroup"] = lambda: dist.barrier(subgroup)
+actions["objects of a subgroup"] = lambda: gather_objects(subgroup)
+actions["barrier of a subgroup with both backends"] = lambda: dist.barrier(named)
+actions["asynchronous barrier"] = lambda: dist.barrier(async_op=True).wait()
+actions["the group's own barrier"] = lambda: dist.group.WORLD.barrier().wait()
+if backend == "nccl":
+    actions["barrier on a device"] = lambda: dist.barrier(device_ids=[torch.cuda.current_device()])
 if "cpu" in sys.argv:
     actions.update(collectives("cpu"))
 routes = {name: reaches_nccl(action) for name, action in actions.items()}
 destroy_together()
 routes["teardown"] = calls("ncclCommAbort", "ncclCommDestroy") > 0
+routes["any_program is loaded"] = "returnn_dist_compat.any_program" in sys.modules
 print("ROUTES", json.dumps(routes))

@@ -1,4 +1,5 @@
-"""CPU and CUDA collectives in one group and in its subgroups, and a clean end.
+"""CPU and CUDA collectives in one group and in its subgroups, and that `barrier()` waits for
+the GPU.
 
 The argument says who starts it.
 """
@@ -33,7 +34,10 @@ for group in (dist.group.WORLD, dist.new_group()):
     assert on_gpu.is_stub or on_cuda.item() == on_cpu.item()
     assert "nccl" in group._get_backend(torch.device("cuda")).name().lower()
 print(f"backend={dist.get_backend()}")
-if dist.get_backend() == "nccl" and not on_gpu.is_stub:
+if not on_gpu.is_stub:
+    objects = [None] * size
+    dist.all_gather_object(objects, rank)
+    assert objects == list(range(size))
     torch.cuda._sleep(2_000_000_000)  # about a second of work on the GPU
     dist.barrier()
     assert torch.cuda.current_stream().query(), "barrier() did not wait for the GPU"
