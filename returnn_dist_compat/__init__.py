@@ -5,9 +5,10 @@ it to the jobs of a setup. hooking/registry.py lists these and all other fixes.
 """
 
 # Every interpreter start runs this file, so it is only a gate. It imports nothing that `site` has
-# not loaded, and it quotes its annotations: `typing` alone would double the cost of a start. The
-# package is also imported under other names, such as `recipe.returnn_dist_compat`, so all of its
-# imports are relative.
+# not loaded, and it quotes its annotations: `typing` alone would double the cost of a start. Its
+# private functions have comments, since a docstring would be loaded too. The package is also
+# imported under other names, such as `recipe.returnn_dist_compat`, so all of its imports are
+# relative.
 import sys
 
 if False:  # for type checkers; the compiler drops it
@@ -18,15 +19,21 @@ if False:  # for type checkers; the compiler drops it
 
     _Finder: Any
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["ensure_cpu_backend", "install", "is_installed", "resolve_backend", "uninstall"]
 
 
 def _find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+    # Pass an import on to the fixes, once a module that they wait for has been asked for.
     if not _Finder.record:
-        if not _opens_the_gate(name):
+        try:
+            if not _opens_the_gate(name):
+                return None
+            _open_the_gate()
+        except ImportError as error:  # the package was removed after this process began
+            _Finder.is_on = False
+            print(f"returnn_dist_compat: warning: the fixes are off: {error}", file=sys.stderr)
             return None
-        _open_the_gate()
     return _Finder.record.find_spec(_Finder, name, path, target)
 
 
@@ -69,6 +76,7 @@ def is_installed() -> bool:
 
 
 def _watch_imports(everywhere: bool = False) -> None:
+    # Put our finder in place, and open the gate now if a module has come before us.
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
     is_wanted = everywhere or _Finder.record
@@ -80,29 +88,23 @@ def _watch_imports(everywhere: bool = False) -> None:
 
 
 def _opens_the_gate(module: str) -> bool:
+    # Say whether importing this module is a reason to load the fixes.
     if module == "torch" and _Finder.is_on:  # some of RETURNN's tools import nothing of RETURNN
-        return _is_returnn_tool()
+        from ._tools import is_running
+
+        return is_running()
     return module == "sisyphus" or (module == "returnn" and _Finder.is_on)
 
 
-def _is_returnn_tool() -> bool:
+def _open_the_gate(everywhere: bool = False) -> None:
+    # Load the registry of fixes, and switch on those that apply to this process.
     import os
 
-    try:
-        for script in (os.path.realpath(sys.argv[0]), os.path.abspath(sys.argv[0])):
-            root, folder = os.path.split(os.path.dirname(script))
-            if folder == "tools" and os.path.isfile(f"{root}/returnn/config.py"):
-                return True
-    except Exception:  # a program may do anything to `sys.argv`, or lose its working directory
-        pass
-    return False
-
-
-def _open_the_gate(everywhere: bool = False) -> None:
+    __path__[0] = os.path.realpath(__path__[0])  # a link to the package may go while a job runs
     from .hooking import record
 
     _Finder.record = record
-    record.switch_on(_Finder.is_on, everywhere, _is_returnn_tool())
+    record.switch_on(_Finder.is_on, everywhere)
 
 
 def __getattr__(name: str) -> object:

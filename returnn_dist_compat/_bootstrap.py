@@ -17,9 +17,7 @@ PACKAGE_FOLDER = os.path.dirname(os.path.realpath(__file__))
 
 def switch_on(name: str = "returnn_dist_compat") -> None:
     """Import the package from this folder, without touching sys.path. A damaged copy raises."""
-    above, parent = os.path.split(os.path.dirname(PACKAGE_FOLDER))
-    # Reading the sources also shows a purge by access time that they are in use.
-    if above.endswith(".dist_compat") and parent != copy_name(read_sources()):
+    if is_copy(PACKAGE_FOLDER) and not is_whole_copy(PACKAGE_FOLDER):
         raise OSError(f"files are missing or changed in {PACKAGE_FOLDER}")
     if name in sys.modules:
         sys.modules[name].uninstall()
@@ -33,7 +31,7 @@ def switch_on(name: str = "returnn_dist_compat") -> None:
 
 
 def switch_on_for_script(script: str, in_its_place: list[str]) -> None:
-    """Switch on in a process that is about to run `script`, and in those that it starts anew.
+    """Switch on in a process that is about to run `script`, and wherever that starts itself again.
 
     `in_its_place` are the arguments that have led Python here, and not to the script itself.
     """
@@ -45,23 +43,29 @@ def switch_on_for_script(script: str, in_its_place: list[str]) -> None:
         children.stay_on_at_a_restart(script, in_its_place)
 
 
-def read_sources() -> dict[str, bytes]:
-    """Return the package's source files, by their paths inside it."""
-    sources = {}
-    for folder, subfolders, names in os.walk(PACKAGE_FOLDER):
-        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-        for name in sorted(names):
-            if name.endswith(".py") and not name.startswith("."):
-                path = f"{folder}/{name}"
-                with open(path, "rb", buffering=0) as file:
-                    sources[path[len(PACKAGE_FOLDER) + 1 :]] = file.read()
-    return sources
+def is_copy(folder: str) -> bool:
+    """Say whether the package in this folder is a copy for jobs, in a setup's work folder."""
+    return os.path.dirname(os.path.dirname(folder)).endswith(".dist_compat")
 
 
-def copy_name(sources: dict[str, bytes]) -> str:
-    """Name the folder for a copy of these sources. Every worker does, so it has to be cheap."""
-    checksum = zlib.crc32(b"/".join([*map(os.fsencode, sources), *sources.values()]))
-    return f"package-{checksum:012x}"
+def is_whole_copy(folder: str) -> bool:
+    """Compare a copy's files with the checksum in its name. Every job does, so it opens none."""
+    sizes = {name: os.path.getsize(f"{folder}/{name}") for name in source_names(folder)}
+    return os.path.dirname(folder).endswith(checksum_of_sizes(sizes))
+
+
+def source_names(folder: str) -> list[str]:
+    """Return the paths of a package's source files, from inside it."""
+    found = []
+    for above, subfolders, names in os.walk(folder):
+        subfolders[:] = set(subfolders) - {"__pycache__"}
+        found += [f"{above}/{name}" for name in names if name.endswith(".py") and name[0] != "."]
+    return sorted(path[len(folder) + 1 :].replace(os.sep, "/") for path in found)
+
+
+def checksum_of_sizes(sizes: dict[str, int]) -> str:
+    """Return a text that changes when a file is missing or cut off."""
+    return f"{zlib.crc32(ascii(sorted(sizes.items())).encode()):08x}"
 
 
 if __name__ == "__main__":

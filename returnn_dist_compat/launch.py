@@ -13,8 +13,8 @@ import os
 import runpy
 import sys
 
-_THIS_FILE = os.path.abspath(__file__)
-_PACKAGE_FOLDER = os.path.dirname(os.path.realpath(__file__))
+_THIS_FILE = os.path.realpath(__file__)
+_PACKAGE_FOLDER = os.path.dirname(_THIS_FILE)
 _OWN_RETURNN = b"from returnn.__main__ import main\nif __name__ == '__main__': main()"
 
 
@@ -29,11 +29,16 @@ def _is_a_script(path: str) -> bool:
 
 
 def _switch_on(script: str, first_on_the_path: str) -> None:
+    """Switch the fixes on for a script. If that fails, the script runs as on stock."""
     if sys.path and os.path.realpath(sys.path[0]) == _PACKAGE_FOLDER:
-        sys.path[0] = first_on_the_path  # what it would be without us
+        sys.path[0] = first_on_the_path  # as if the script had been started directly
     if sys.version_info[:2] >= (3, 8):  # an older Python has no torch or numpy that needs us
-        bootstrap = runpy.run_path(os.path.join(_PACKAGE_FOLDER, "_bootstrap.py"))
-        bootstrap["switch_on_for_script"](script, [_THIS_FILE, script])
+        try:
+            bootstrap = runpy.run_path(os.path.join(_PACKAGE_FOLDER, "_bootstrap.py"))
+            bootstrap["switch_on_for_script"](script, [_THIS_FILE, script])
+        except Exception as error:
+            warning = f"warning: RETURNN runs without the fixes: {error}"
+            print(f"returnn_dist_compat: {warning}", file=sys.stderr)
 
 
 def _prepare() -> "tuple[bytes, str]":

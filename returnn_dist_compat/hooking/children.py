@@ -12,7 +12,7 @@ from typing import Any
 from . import record, report
 from .patching import Function, Patches, until_uninstall
 
-# What a process tells the ones that multiprocessing starts for it. A forked one has it anyway.
+# Facts that a process passes on to the children that multiprocessing starts for it.
 inherited: dict[str, Any] = {}
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
@@ -53,12 +53,28 @@ def take_over(everywhere: bool, facts: dict[str, Any], said: set[str]) -> None:
 
 
 def stay_on_at_a_restart(script: str, in_its_place: list[str]) -> None:
-    """Lead RETURNN back through us when it executes its own script, as to preload a library."""
+    """Lead RETURNN back through us when it starts its own script again.
+
+    It does so by `os.exec*` to restart or to preload a library, and by `Popen` for its train
+    process manager. `in_its_place` are the arguments that run `script` with the fixes.
+    """
+    import subprocess
+
+    def led_back(words: Any) -> Any:
+        if not isinstance(words, (list, tuple)) or list(words[:2]) != [sys.executable, script]:
+            return words
+        if not os.path.isfile(in_its_place[0]):
+            report.warn(f"RETURNN starts again without the fixes, as {in_its_place[0]} is gone")
+            return words
+        return [words[0], *in_its_place, *words[2:]]
 
     def execute(original: Function, program: str, words: Any, *rest: Any, **more: Any) -> None:
-        if list(words[1:2]) == [script]:
-            words = [words[0], *in_its_place, *words[2:]]
-        original(program, words, *rest, **more)
+        original(program, led_back(words), *rest, **more)
+
+    def start(original: Function, process: Any, args: Any, *rest: Any, **options: Any) -> None:
+        original(process, led_back(args), *rest, **options)
+        process.args = args
 
     until_uninstall.wrap(os, "execv", execute)
     until_uninstall.wrap(os, "execve", execute)
+    until_uninstall.wrap(subprocess.Popen, "__init__", start)

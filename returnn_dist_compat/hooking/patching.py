@@ -96,7 +96,7 @@ def importers(module: ModuleType, name: str) -> list[ModuleType]:
     value = getattr(module, name)
     found = [module]
     for other in list(sys.modules.values()):
-        if type(other) is not ModuleType:  # a lazy one must not wake
+        if type(other) is not ModuleType:  # a look at a lazy module would load it
             continue
         if other is not module and vars(other).get(name) is value:
             found.append(other)
@@ -129,6 +129,7 @@ def _replace(owner: object, name: str, value: object) -> Undo:
 
 
 def _wrap(owner: object, name: str, wrapper: Function, only_thread: int | None) -> Undo:
+    """Put `wrapper` around a function, for all threads or for one. Return what undoes that."""
     active = True
 
     def patched(*args: Any, **kwargs: Any) -> Any:
@@ -148,7 +149,7 @@ def _wrap(owner: object, name: str, wrapper: Function, only_thread: int | None) 
 
     def undo() -> None:
         nonlocal active
-        active = False  # for those who took it by name, or wrapped it in turn
+        active = False  # others may still hold the wrapper, and it now only passes calls on
         restore()
 
     return undo

@@ -12,8 +12,15 @@ class Scope(enum.Enum):
 
     ANY = enum.auto()
     JOB = enum.auto()  # RETURNN, its tools and Sisyphus's workers
-    MANAGER = enum.auto()  # any but a worker
-    ALL = enum.auto()  # any, but only with RETURNN_DIST_COMPAT=all
+    MANAGER = enum.auto()  # every process that is no job
+    ALL = enum.auto()  # every process, but only with RETURNN_DIST_COMPAT=all
+
+
+class Hooks(NamedTuple):
+    """What a part of the package patches, and where."""
+
+    by_module: Mapping[str, str]  # by the module that each waits for; a shared one is applied once
+    scope: Scope = Scope.ANY
 
 
 class Fix(NamedTuple):
@@ -22,7 +29,7 @@ class Fix(NamedTuple):
     summary: str
     needed_by: str  # the versions, so that a reader knows when the fix can go
     since: str  # the release that it came with, so that `explain` knows who has had it
-    hooks: Mapping[str, str]  # by the module that each waits for; a shared one is applied once
+    hooks: Mapping[str, str]  # this field and the next are as in `Hooks`
     scope: Scope = Scope.ANY
 
 
@@ -77,10 +84,10 @@ FIXES = {
         hooks={"returnn.util.basic": "backend.constructor:patch_engine_choice"},
     ),
     "checkpoints": Fix(
-        summary="Loads checkpoints that hold numpy values, or the classes and functions of the "
-        "config's `optimizer`.",
+        summary="Loads checkpoints that hold numpy values, an `argparse.Namespace`, or the classes "
+        "and functions of the config's `optimizer`.",
         needed_by="torch 2.6 or later: numpy rates of RETURNN from 2023-11-04 to 2024-10-16 and of "
-        "MiniReturnn; such options",
+        "MiniReturnn; such options; fairseq's files",
         since="0.1.0",
         hooks={
             "torch": "upgrade.checkpoints:patch_torch",
@@ -89,8 +96,8 @@ FIXES = {
         scope=Scope.JOB,
     ),
     "recipe_loads": Fix(
-        summary="Lets any `torch.load` of a config or a recipe read plain numpy values, unless it "
-        "sets `weights_only`.",
+        summary="Lets any `torch.load` of a config or a recipe read numpy values and a "
+        "`Namespace`, unless it sets `weights_only`.",
         needed_by="such calls on torch 2.6 or later, in RETURNN, its tools or a Sisyphus worker",
         since="0.3.0",
         hooks={"torch": "upgrade.checkpoints:patch_torch"},
@@ -158,7 +165,8 @@ FIXES = {
     "event_loop": Fix(
         summary="Makes the event loop that Sisyphus asks for. It takes an install, or the import "
         "in `settings.py`.",
-        needed_by="any Sisyphus on Python 3.14 or later",
+        needed_by="any Sisyphus on Python 3.14 or later, or with no event loop, as at IPython's "
+        "prompt",
         since="0.3.0",
         hooks={"sisyphus.global_settings": "upgrade.of_sisyphus:patch_event_loop"},
     ),
@@ -191,6 +199,7 @@ FIXES = {
             "sisyphus.graph": "sisyphus.manager:patch_jobs",
             "sisyphus.manager": "sisyphus.manager:patch_manager",
             "sisyphus.toolkit": "sisyphus.manager:patch_toolkit",
+            "sisyphus.cleaner": "sisyphus.manager:patch_cleaner",
             "sisyphus.task": "sisyphus.worker:patch",
         },
     ),
@@ -199,7 +208,10 @@ FIXES = {
         "keep or renew it.",
         needed_by="any Sisyphus setup whose Python, Sisyphus or libraries change",
         since="0.3.0",
-        hooks={"sisyphus.manager": "sisyphus.hashes.check:patch"},
+        hooks={
+            "sisyphus.manager": "sisyphus.hashes.check:patch",
+            "sisyphus.cleaner": "sisyphus.hashes.console:patch",
+        },
         scope=Scope.MANAGER,
     ),
     "tool_checkpoints": Fix(
@@ -248,11 +260,6 @@ FIXES = {
 }
 
 # These are no fixes, and cannot be switched off one by one.
-ALWAYS = {"hashes": Fix("", "", "0.3.0", {"sisyphus.graph": "sisyphus.hashes.keeping:patch"})}
-WHILE_ON = {
-    "children": Fix("", "", "0.4.0", {"multiprocessing.spawn": "hooking.children:patch"}),
-    "running_group": Fix(
-        "", "", "0.1.0", {"returnn.torch.distributed": "any_program.running_group:patch"}
-    ),
-}
-WHILE_OFF = {"opt_out": FIXES["sisyphus_jobs"]}  # passes RETURNN_DIST_COMPAT=0 on to the jobs
+ALWAYS = {"hashes": Hooks({"sisyphus.graph": "sisyphus.hashes.keeping:patch"})}
+WHILE_ON = {"children": Hooks({"multiprocessing.spawn": "hooking.children:patch"})}
+WHILE_OFF = {"opt_out": Hooks(FIXES["sisyphus_jobs"].hooks)}  # tells jobs RETURNN_DIST_COMPAT=0

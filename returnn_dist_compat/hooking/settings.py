@@ -85,6 +85,7 @@ def skipped_fixes(variables: Mapping[str, str] | None = None) -> list[str]:
 
 
 def _text(name: str, variables: Mapping[str, str] | None) -> str:
+    """Return a variable's value without spaces, by default from this process's environment."""
     if variables is None:
         variables = os.environ
     return variables.get(name, "").strip()

@@ -15,9 +15,7 @@ from typing import Mapping
 from . import package_copy
 from .files import OUR_FOLDER, replace_file
 
-FIRST_LINE = "#!/usr/bin/env python3\n"  # as RETURNN's scripts have it
-
-# Any Python that a job may have has to run it, even 2.7.
+# This script has to run on any Python that a job may have, even 2.7.
 _TEXT = """# Written by returnn_dist_compat. Switches the fixes on, and runs a script of RETURNN.
 def _enter():
     import json, os, runpy, sys
@@ -57,17 +55,18 @@ exec(_enter())
 
 def text(script: str, package: str, variables: Mapping[str, str], is_distributed: bool) -> str:
     """Return an entry's source. `script` is the real one, as the job's command names it."""
-    return FIRST_LINE + _TEXT % json.dumps([script, package, dict(variables), is_distributed])
+    return _TEXT % json.dumps([script, package, dict(variables), is_distributed])
 
 
 def prepare(
     work_folder: str, script: str, variables: Mapping[str, str], is_distributed: bool = False
 ) -> str:
     """Write or repair the entry and the copy of the package, and return the entry's path."""
-    content = text(script, package_copy.prepare(work_folder), variables, is_distributed).encode()
+    package = package_copy.for_this_job(work_folder)
+    content = text(script, package, variables, is_distributed).encode()
     name = f"script-{hashlib.sha256(content).hexdigest()[:12]}"
     path = Path(os.path.abspath(work_folder), OUR_FOLDER, name, os.path.basename(script))
     if not package_copy.holds(path, content):
-        path.parent.mkdir(exist_ok=True)
-        replace_file(path, content, path.parent.stat().st_mode & 0o755)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, content, path.parent.stat().st_mode & 0o644)
     return str(path)

@@ -13,7 +13,7 @@ from typing import Any
 Job = Any  # a sisyphus.Job
 SIZE_LIMIT = 16_000_000  # bytes that are read of a file: the end of a log, the start of any other
 OUR_FOLDER = ".dist_compat"  # in the work folder; hidden from a user's `rm work/*/*/*/*/error*`
-IN_EVERY_WORKER = f"{OUR_FOLDER}/in-every-worker"  # the last manager had an install, or the like
+IN_EVERY_WORKER = f"{OUR_FOLDER}/in-every-worker"  # marks an install or settings.py's line
 PINS = "pinned_hashes.txt"  # beside settings.py
 _SMALL = 65536  # bytes; asking for the limit at once would allocate it for every small file
 
@@ -32,6 +32,14 @@ def work_folder() -> str:
 def is_finished(job: Job) -> bool:
     """Say whether a job has its marker, without asking its tasks."""
     return bool(sys.modules["sisyphus.job"].job_finished(job._sis_path()))
+
+
+def is_finished_folder(folder: Path) -> bool:
+    """Say whether a job's folder has the marker, or has been cleaned. It needs no Sisyphus."""
+    settings = sys.modules.get("sisyphus.global_settings")
+    marker = getattr(settings, "JOB_FINISHED_MARKER", "finished")
+    archive = getattr(settings, "JOB_FINISHED_ARCHIVE", "finished.tar.gz")
+    return os.path.isfile(folder / marker) or os.path.isfile(folder / archive)
 
 
 def path_of(value: Any) -> str:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from typing import Any, Mapping
 
 from .files import Job, path_of, sisyphus_settings
 
 CHOICE = "returnn_dist_compat"  # the attribute by which a recipe leaves a job out, or takes one in
+_NAMES_A_PYTHON = re.compile(r"(?i)python\d*(_?(exe|executable|bin|binary|path|interpreter))?$")
 
 
 def runs_returnn(job: Job) -> bool:
@@ -30,9 +32,20 @@ def root_to_hook(job: Job) -> str:
     return root
 
 
+def has_a_hooked_root(attributes: Mapping[str, Any]) -> bool:
+    """Say whether a loaded job is of format 1 or 2, and needs old_formats.py."""
+    root = path_of(attributes.get("returnn_root"))
+    return "_sis_unhooked" in attributes or "dist_compat/" in root
+
+
+def names_a_python(attribute: str) -> bool:
+    """Say whether an attribute, such as `returnn_python_exe`, holds the path of a Python."""
+    return bool(_NAMES_A_PYTHON.search(attribute))
+
+
 def pythons(job: Job) -> set[str]:
     """Return the programs that the job calls its Python. A wrapper may have any name."""
-    values = [value for name, value in vars(job).items() if "python" in name.lower()]
+    values = [value for name, value in vars(job).items() if names_a_python(name)]
     values.append(getattr(sisyphus_settings(), "RETURNN_PYTHON_EXE", None))
     return set(map(path_of, values)) - {""}
 

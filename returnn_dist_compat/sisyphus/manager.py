@@ -27,7 +27,8 @@ _HINT = (
     "`returnn-dist-compat jobs` here. It says why each has failed, and whether `resume` can help."
 )
 
-_is_early = "sisyphus.manager" not in sys.modules  # by an install or settings.py, as in each worker
+# Only an install or settings.py imports us this early, and both do so in every worker too.
+_is_early = "sisyphus.manager" not in sys.modules
 _verified_at = -float("inf")
 _seen_in_the_queue: set[str] = set()
 
@@ -37,16 +38,19 @@ def patch_jobs(graph: Any, patches: Patches) -> None:
 
     def set_up(original: Function, job: Job, *args: Any, **kwargs: Any) -> None:
         original(job, *args, **kwargs)
-        with _or_else_warn(job):
+        with _warning_on_failure(job):
             _add_entry(job, replaces=True)
 
     if not record.is_worker():
-        # It reads the package's source, which may be upgraded or removed while a manager runs.
-        from . import package_copy  # noqa: F401
+        # Load these now, as the package may be updated or removed while a manager runs for weeks.
+        from . import package_copy, saved_job  # noqa: F401
+
+        package_copy.sources_for_jobs()
     patches.wrap(graph.Job, "_sis_setup_directory", set_up)
 
 
 def _add_entry(job: Job, replaces: bool) -> None:
+    """Put our entry into a job's `job.save`. Only with `replaces` does an earlier one go."""
     # A worker hashes too, in a job's `update`. So with kept hashes, every worker needs the package.
     if not (job_values.runs_returnn(job) or keeping.is_active()) or is_finished(job):
         return
@@ -58,9 +62,7 @@ def _add_entry(job: Job, replaces: bool) -> None:
         variables = {settings.MODE: "0"}  # in case the job's own Python has the package
     elif job_values.runs_returnn(job):
         job_values.root_to_hook(job)
-    package = None
-    if keeping.is_active() or not is_off:
-        package = _verified_copy()
+    package = _verified_copy() if keeping.is_active() or not is_off else None
     path = Path(job._sis_path(sisyphus_settings().JOB_SAVE))
     if replaces or not saved_job.has_entry(path):
         name = job._sis_id().rpartition("/")[2]
@@ -68,6 +70,7 @@ def _add_entry(job: Job, replaces: bool) -> None:
 
 
 def _verified_copy() -> str:
+    """Return the folder of our copy for the jobs, and write or repair it if that is due."""
     global _verified_at
     from . import package_copy
 
@@ -78,7 +81,8 @@ def _verified_copy() -> str:
     return folder
 
 
-def _or_else_warn(job: Job) -> ContextManager[None]:
+def _warning_on_failure(job: Job) -> ContextManager[None]:
+    """Turn an error of ours into a warning, so that the job is submitted as on stock."""
     way_out = "Install this package for its returnn_python_exe instead"
     return failing_open(f"{job._sis_path()} cannot be hooked. {way_out}")
 
@@ -103,6 +107,7 @@ def patch_manager(manager: Any, patches: Patches) -> None:
 
 
 def _note_where_the_import_is() -> None:
+    """Tell `jobs` whether every worker will have the package, or only those of hooked jobs."""
     marker = Path(work_folder(), IN_EVERY_WORKER)
     with contextlib.suppress(OSError):
         if _is_early:
@@ -121,28 +126,32 @@ def _run_jobs(original: Function, manager: Any, *args: Any, **kwargs: Any) -> ob
     for job in manager.jobs.get(sisyphus_settings().STATE_QUEUE, ()):
         if job._sis_id() not in _seen_in_the_queue:
             _seen_in_the_queue.add(job._sis_id())
-            with _or_else_warn(job):
+            with _warning_on_failure(job):
                 _add_entry(job, replaces=False)
     return original(manager, *args, **kwargs)
 
 
 def patch_toolkit(toolkit: Any, patches: Patches) -> None:
-    """Keep an old `job.save` from spoiling the live job, and the cleaner away from our folder."""
+    """Keep a `job.save` of format 1 or 2, which a user loads, from spoiling the live job."""
 
     def load_job(original: Function, *args: Any, **kwargs: Any) -> object:
-        from . import old_formats
-
         job = original(*args, **kwargs)
-        if job_values.runs_returnn(job):
-            with _or_else_warn(job):
+        with _warning_on_failure(job):
+            if job_values.has_a_hooked_root(vars(job)):
+                from . import old_formats
+
                 old_formats.restore(job.__dict__)
         return job
+
+    patches.wrap(toolkit, "load_job", load_job)
+
+
+def patch_cleaner(cleaner: Any, patches: Patches) -> None:
+    """Keep the cleaner from taking our folder in `work/` for an unused job."""
 
     def search_for_unused(original: Function, *args: Any, **kwargs: Any) -> set[str]:
         ours = os.path.join(work_folder(), OUR_FOLDER)
         return {path for path in original(*args, **kwargs) if os.path.abspath(path) != ours}
 
-    patches.wrap(toolkit, "load_job", load_job)
-    cleaner = sys.modules["sisyphus.cleaner"]
     if hasattr(cleaner, "search_for_unused"):
         patches.wrap(cleaner, "search_for_unused", search_for_unused)

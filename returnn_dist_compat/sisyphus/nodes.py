@@ -68,7 +68,7 @@ def one_training(job: Job, command: list[str], env: Mapping[str, str] | None) ->
 
 
 def _this_worker(job: Job) -> RankInfo | None:
-    """Return None unless there is a worker on each of several nodes."""
+    """Return this worker's place, if there is a worker on each of several nodes."""
     worker = launchers.slurm(next(launchers.environments_at_start(), os.environ))
     if worker and worker.size == job_values.nodes(job) > 1:
         return worker
@@ -84,9 +84,10 @@ def _needs_torchrun(
         return False
     if not set(mpirun[:-1]) <= {*_I6_CORES_MPIRUN.split(), str(job_values.ranks(job))}:
         return False
-    reason: str | None = "each node's worker would start an mpirun of its own"
     if worker is None:
         reason = trials.obstacle_to_mpirun(mpirun, env)
+    else:
+        reason = "each node's worker would start an mpirun of its own"
     if reason is None:
         return False
     if worker is None and job_values.nodes(job) > 1:
@@ -123,6 +124,7 @@ def _with_torchrun(
     env: Mapping[str, str],
     was_mpirun: bool,
 ) -> Start:
+    """Return the command with torchrun. On several nodes, our `main` runs before it."""
     options = arguments[1:]
     if _RESTARTS in env:  # a wrapper may empty the environment
         options.insert(0, f"--max-restarts={env[_RESTARTS]}")
@@ -130,14 +132,14 @@ def _with_torchrun(
         return Start([*launch, _TORCHRUN, *options])
     if worker:
         acted("launchers", f"the torchruns of {worker.size} nodes make one training")
-    bootstrap = os.path.join(package_copy.folder_in(work_folder()), "_bootstrap.py")
+    bootstrap = os.path.join(package_copy.for_this_job(work_folder()), "_bootstrap.py")
     facts = json.dumps([worker, job_values.ranks(job), was_mpirun], separators=(",", ":"))
     ours = [bootstrap, "returnn_dist_compat", "sisyphus.nodes", facts]
     return Start([*launch, *ours, *options], is_a_later_node=bool(worker and worker.rank))
 
 
 def main(facts: str, *arguments: str) -> None:
-    """Take the place of torchrun, in the job's Python, so that a wrapper's variables still win."""
+    """Find the other nodes, and run torchrun. This runs in the job's Python, inside any wrapper."""
     worker, ranks, was_mpirun = json.loads(facts)
     sys.argv[1:] = arguments
     if was_mpirun or not _has_rendezvous([*arguments, *os.environ]):
@@ -158,9 +160,7 @@ def _meet_the_other_nodes(worker: RankInfo) -> list[str]:
     from ..cluster import rendezvous
 
     master = rendezvous.meet(worker, timeout=_TIMEOUT)
-    host = master.address
-    if ":" in host:  # IPv6
-        host = f"[{host}]"
+    host = f"[{master.address}]" if ":" in master.address else master.address  # IPv6 has brackets
     return [
         "--rdzv-backend=c10d",  # unlike the static one, it restarts all nodes when one has failed
         f"--rdzv-endpoint={host}:{master.port}",
@@ -170,12 +170,12 @@ def _meet_the_other_nodes(worker: RankInfo) -> list[str]:
 
 
 def _with_share(arguments: Iterable[str], ranks: int, nodes: int) -> list[str]:
-    """i6_core gives each node all of the ranks."""
+    """Give this node's torchrun its share of the ranks. i6_core gives it all of them."""
     changes = {f"--nproc-per-node={ranks}": f"--nproc-per-node={ranks // nodes}"}
     return [changes.get(word, word) for word in arguments]
 
 
 def _has_rendezvous(words: Iterable[str]) -> bool:
-    """Look among torchrun's options, and the names of its variables."""
+    """Say whether any of torchrun's options or variables names a rendezvous."""
     names = {word.partition("=")[0].lower().replace("-", "_") for word in words}
     return any({f"__{option}", f"pet_{option}"} & names for option in _RENDEZVOUS_OPTIONS)

@@ -61,9 +61,7 @@ def restore_script(script: Path, root: str) -> None:
     for word in set(shlex.split(text, comments=True)):
         found = re.fullmatch(r"(?s)(.*)/(rnn\.py|tools/[^/]+\.py)", word)
         if found and is_hooked_root(found[1]):
-            written = shlex.quote(word)
-            if written not in text:
-                written = word
+            written = shlex.quote(word) if shlex.quote(word) in text else word
             restored = restored.replace(written, shlex.quote(os.path.join(root, found[2])))
     if restored != text:
         replace_file(script, os.fsencode(restored))
@@ -75,9 +73,10 @@ def _pointing_to(root: Any, path: str) -> object:
         return type(root)(path)
     other = copy.copy(root)
     if not root.hash_overwrite:
-        creator = None
         if root.creator:
             creator = f"{root.creator._sis_id()}/{sisyphus_settings().JOB_OUTPUT}"
+        else:
+            creator = None
         other.hash_overwrite = creator, root.path
     other.creator = None
     other.path = path

@@ -16,7 +16,7 @@ from typing import Mapping, NamedTuple
 from .. import __version__
 from .files import replace_file
 
-# It names only the standard library, so `job.save` loads without the package and our folder.
+# This script names only the standard library, so `job.save` loads without the package.
 _AT_LOAD = """
 import os, sys
 if "worker" in sys.argv and any(job in word for word in sys.argv):
@@ -27,6 +27,7 @@ if "worker" in sys.argv and any(job in word for word in sys.argv):
             original(self)
             os.environ.update({**variables, **os.environ})
         kind.modify_environment = modify_environment
+    sys.modules["sisyphus"]._dist_compat_copy = package
     if package and getattr(sys.modules.get("returnn_dist_compat"), "__version__", None) != release:
         try:
             __import__("runpy").run_path(package + "/_bootstrap.py")["switch_on"]()
@@ -69,6 +70,7 @@ def has_entry(path: Path) -> bool:
 
 
 def _member(entry: Entry) -> bytes:
+    """Return the entry as a gzip member, which can stand before the job's own pickle."""
     stream = io.BytesIO()
     pickler = pickle.Pickler(stream, _PROTOCOL)
     pickler.fast = True  # so that the job's own pickle finds the memo empty
@@ -77,6 +79,7 @@ def _member(entry: Entry) -> bytes:
 
 
 def _without_entry(content: bytes) -> bytes:
+    """Return a `job.save` as Sisyphus wrote it, without our member in front."""
     first_member = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
     if first_member.decompress(content, len(_START)) != _START:
         return content

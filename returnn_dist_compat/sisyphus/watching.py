@@ -53,19 +53,16 @@ class _Watcher:
             sys.exit(process.wait())
 
     def _changed(self, args: Any, options: Mapping[str, Any]) -> tuple[Any, bool]:
+        """Return `Popen`'s command, and whether this worker is on a node other than the first."""
         redirection = self._redirection()
         folder = os.path.abspath(path_of(options.get("cwd")))
         if options.get("shell"):
             if isinstance(args, str):
                 return redirection.of_shell_text(args, folder), False
             return args, False
-        given = args
-        if not isinstance(args, (list, tuple)):
-            given = [args]
+        given = args if isinstance(args, (list, tuple)) else [args]
         words = [path_of(word) for word in given]
-        changed = words
-        if not options.get("executable"):
-            changed = redirection.of_words(words, folder)
+        changed = words if options.get("executable") else redirection.of_words(words, folder)
         if changed == words:
             return args, False
         if len(changed) == len(words):  # a `tk.Path` may stand for a cached copy
@@ -79,12 +76,14 @@ class _Watcher:
         return changed, False
 
     def _redirection(self) -> Redirection:
+        """Return what rewrites this job's commands. It is imported at the first command."""
         from .commands import Redirection
 
         pythons = job_values.pythons(self._job)
         return Redirection(self._root, pythons, self._folder, self._entry_for)
 
     def _entry_for(self, script: str) -> str:
+        """Write the script that runs one of RETURNN's with the fixes, and return its path."""
         from . import entry_script
 
         is_distributed = job_values.distributed_options(self._job) is not None

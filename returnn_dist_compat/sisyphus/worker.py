@@ -11,7 +11,7 @@ from ..hooking.registry import FIXES, Scope
 from ..hooking.report import say
 from . import job_values
 from .banner import Banner
-from .files import Job, path_of, sisyphus_settings
+from .files import Job, path_of, read_text, sisyphus_settings
 
 
 def patch(module: Any, patches: Patches) -> None:
@@ -20,6 +20,7 @@ def patch(module: Any, patches: Patches) -> None:
 
 
 def _run(original: Function, task: Any, *args: Any, **kwargs: Any) -> object:
+    """Run a task, with the job's commands watched if the job is hooked."""
     job = task._job
     # Only now has the worker taken on the job's own environment.
     is_off = settings.is_off() or job_values.is_left_out(job)
@@ -40,14 +41,17 @@ def _run(original: Function, task: Any, *args: Any, **kwargs: Any) -> object:
 
 
 def _take_over_old_formats(job: Job) -> None:
-    from . import old_formats
-
-    old_formats.restore(job.__dict__)
+    """Undo what releases before 0.4.0 have left in a job. Other jobs import nothing for this."""
     script = Path(os.path.abspath(job._sis_path(sisyphus_settings().JOB_WORK_DIR)), "rnn.sh")
-    old_formats.restore_script(script, path_of(getattr(job, "returnn_root", None)))
+    if job_values.has_a_hooked_root(vars(job)) or "dist_compat/" in read_text(script):
+        from . import old_formats
+
+        old_formats.restore(job.__dict__)
+        old_formats.restore_script(script, path_of(getattr(job, "returnn_root", None)))
 
 
 def _hook(job: Job, patches: Patches) -> bool:
+    """Watch the commands that the job starts. Say whether it is hooked."""
     if not record.is_on("sisyphus_jobs"):
         return False
     from . import watching
@@ -57,6 +61,7 @@ def _hook(job: Job, patches: Patches) -> bool:
 
 
 def _announce(task: Any, is_hooked: bool) -> None:
+    """Write the line by which `jobs` and `explain` know what this attempt had."""
     names = [name for name, fix in FIXES.items() if fix.scope is not Scope.ALL]
     fixes_off = [name for name in names if not record.is_on(name)]
     say(Banner(__version__, is_hooked, bool(getattr(task, "_resume", None)), fixes_off).line())

@@ -9,6 +9,7 @@ from typing import Any, Callable
 from ..hooking import record
 from ..hooking.patching import Function, Patches, importers, version_of
 from ..hooking.report import acted
+from . import load_errors, safe_loading
 
 _optimizer_options: contextvars.ContextVar[object]
 _optimizer_options = contextvars.ContextVar("optimizer", default=None)
@@ -47,6 +48,7 @@ def patch_updater(module: Any, patches: Patches) -> None:
 
 
 def _allowed_objects(original: Function) -> object:
+    """Return what `torch.load` may build: the user's list, widened during our calls."""
     widen = _widen.get()
     if widen is None:
         return original()
@@ -54,6 +56,7 @@ def _allowed_objects(original: Function) -> object:
 
 
 def _load(torch_load: Function, *args: Any, **kwargs: Any) -> object:
+    """Run `torch.load`, with more allowed objects if the caller leaves `weights_only` open."""
     caller = str(sys._getframe(2).f_globals.get("__name__"))
     fix, options = _fix_for(caller)
     if not record.is_on(fix) or kwargs.get("weights_only") is not None:
@@ -75,8 +78,6 @@ def _fix_for(caller: str) -> tuple[str, object]:
 
 def load(torch_load: Function, fix: str, options: object, /, *args: Any, **kwargs: Any) -> Any:
     """Call `torch_load`, with more allowed objects for this call and thread alone."""
-    from . import load_errors, safe_loading
-
     file = args[0] if args else kwargs.get("f")
     allowance = safe_loading.Allowance(options)
     before = _widen.set(allowance.beside)

@@ -80,6 +80,7 @@ class ConfigSource:
         return any(edit.name not in names or edit.name in self._own for edit in self._edits)
 
     def _edits_in(self, statement: ast.stmt, certain: set[str]) -> Iterator[_Edit]:
+        """Yield the edits for names that a statement may lack. It has those in `certain`."""
         waiting = [_Place(statement)]  # a sum of a thousand terms is too deep for recursion
         while waiting:
             place = waiting.pop()
@@ -93,6 +94,7 @@ class ConfigSource:
                     yield edit
 
     def _edits_of_repr(self, place: _Place) -> Iterator[_Edit]:
+        """Yield the edits for one node, if it looks like the `repr` of a numpy value."""
         node = place.node
         if isinstance(node, ast.Attribute) and _attribute_of_np(node) in ("True_", "False_"):
             yield _Edit(node, "np", node.attr.rstrip("_"))
@@ -116,9 +118,8 @@ class ConfigSource:
             yield _Edit(name, name.id, _CONSTANTS.get(name.id, f"{_NUMPY}.{name.id}"))
 
     def _refusal(self, place: _Place, edit: _Edit, tag: str, loss: str) -> str:
-        what = "this line"
-        if place.key:
-            what = f"`{place.key}`"
+        """Return the error for an array whose `repr` has lost some of its values."""
+        what = f"`{place.key}`" if place.key else "this line"
         return tagged(
             tag,
             f"{self._filename}, line {edit.node.lineno}: {what} holds the `repr` of a numpy array, "
@@ -127,6 +128,7 @@ class ConfigSource:
 
 
 def _edited(line: bytes, edits: list[_Edit]) -> bytes:
+    """Return a line in which each edited name falls back to our expression."""
     parts = []
     position = 0
     for node, name, otherwise in sorted(edits, key=lambda edit: edit.node.col_offset):
@@ -166,6 +168,7 @@ def _catches_a_name_error(handler: ast.ExceptHandler) -> bool:
 
 
 def _edit_of_function(function: ast.expr) -> _Edit | None:
+    """Return the edit for the callee in a `repr`, such as `np.float64` or `array`."""
     scalar = _attribute_of_np(function)
     plain_type = vars(PLAIN_NP).get(scalar)
     if isinstance(plain_type, type):
@@ -192,12 +195,14 @@ def _loss_in(array: list[ast.AST]) -> tuple[str, str] | None:
 
 
 def _attribute_of_np(node: ast.AST) -> str:
+    """Return `x` for the expression `np.x`, and "" for any other."""
     if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "np":
         return node.attr
     return ""
 
 
 def _names_bound_in(scope: ast.AST) -> set[str]:
+    """Return the names that a scope defines itself, without those of inner functions."""
     names = set()
     waiting = list(ast.iter_child_nodes(scope))
     for node in waiting:

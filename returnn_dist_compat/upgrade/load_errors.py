@@ -39,6 +39,7 @@ def add_advice(error: Exception, file: object, names_damage: bool) -> None:
 
 
 def _advice(error: Exception, file: object, names_damage: bool) -> str | None:
+    """Return the line to add to an error of `torch.load`, if we know its cause."""
     if names_damage and isinstance(file, (str, os.PathLike)) and (damage := _damage(file)):
         return tagged(
             "damaged-file",
@@ -51,7 +52,7 @@ def _advice(error: Exception, file: object, names_damage: bool) -> str | None:
     return tagged(
         "refused-object",
         f"Cannot load {name_of(file)}: it needs {''.join(needed.groups(''))}, which is neither a "
-        "plain numpy value nor named by the `optimizer` options of a config. If you trust the "
+        "plain value nor named by the `optimizer` options of a config. If you trust the "
         "file, allow the object with torch.serialization.add_safe_globals([...]), or keep the "
         "config and its hash by setting TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1 for the job.",
     )

@@ -10,7 +10,7 @@ from ..hooking.patching import Function, Patches, version_of
 from ..hooking.report import acted
 
 _INTEGERS = "int8 int16 int32 int64 longlong uint8 uint16 uint32 uint64 ulonglong".split()
-# For `np.float64(0.1)` it gives what `0.1` gives.
+# Stands for `np`, so that `np.float64(0.1)` evaluates to the plain `0.1`.
 PLAIN_NP = SimpleNamespace(
     **dict.fromkeys(["float16", "float32", "float64", "longdouble"], float),
     **dict.fromkeys(_INTEGERS, int),
@@ -65,6 +65,7 @@ def patch_save(module: Any, patches: Patches) -> None:
 
 
 def _save(original: Function, control: Any, *args: Any, **kwargs: Any) -> object:
+    """Write the learning-rate file with plain numbers, as under numpy 1."""
     epochs = getattr(control, "epoch_data", {}).values()
     if control.filename and holds_numpy_scalars([getattr(it, "__dict__", it) for it in epochs]):
         acted("plain_learning_rates", f"{control.filename} gets plain numbers for numpy's")
@@ -83,7 +84,7 @@ def _load(original: Function, control: Any, *args: Any, **kwargs: Any) -> None:
         names = {**scalars, "np": SimpleNamespace(**scalars), "array": numpy.array}
         names.update(EpochData=control.EpochData, nan=float("nan"), inf=float("inf"), float=_float)
         with open(control.filename, encoding="utf-8") as file:
-            control.epoch_data = eval(file.read(), names)  # as RETURNN does, and has just done
+            control.epoch_data = eval(file.read(), names)  # RETURNN has just evaluated it too
         acted("learning_rates", f"{control.filename} was read with its numpy values")
 
 

@@ -19,6 +19,7 @@ def patch_variables(module: Any, patches: Patches) -> None:
 
 
 def _set(original: Function, variable: Any, value: object) -> object:
+    """Write a variable with plain numbers, as under numpy 1."""
     if not variable.pickle and holds_numpy_scalars(value):
         acted("numpy_in_variables", f"{variable.get_path()} gets plain values for numpy's")
     with numpy_1_repr():
@@ -26,6 +27,7 @@ def _set(original: Function, variable: Any, value: object) -> object:
 
 
 def _get(original: Function, variable: Any) -> object:
+    """Read a variable, also one that numpy 2 has written as `np.float64(…)`."""
     try:
         return original(variable)
     except NameError as error:
@@ -33,14 +35,17 @@ def _get(original: Function, variable: Any) -> object:
             raise
     names = {"np": PLAIN_NP, "nan": float("nan"), "inf": float("inf")}
     text = Path(variable.get_path()).read_text("utf-8")
-    value = eval(text, names)  # as Sisyphus does, and has just done
+    value = eval(text, names)  # Sisyphus has just evaluated the same text
     acted("numpy_in_variables", f"{variable.get_path()} was read with its numpy values")
     return value
 
 
 def patch_event_loop(_: Any, patches: Patches) -> None:
-    """Make the loop that Sisyphus asks for at its import. From Python 3.14, asking makes none."""
-    if sys.version_info >= (3, 14) and "sisyphus.loader" not in sys.modules:
+    """Make the loop that Sisyphus asks for at its import, where asking would make none.
+
+    That is so from Python 3.14, in any thread but the main one, and once IPython has unset it.
+    """
+    if "sisyphus.loader" not in sys.modules:
         import asyncio
 
         try:

@@ -24,6 +24,7 @@ def patch(onnx: Any, patches: Patches) -> None:
 
 
 def _export(original: Function, *args: Any, **kwargs: Any) -> object:
+    """Export as this torch does, or as torch 2.5 did where the new exporter cannot start."""
     import torch
 
     model = args[0] if args else kwargs.get("model")
@@ -51,7 +52,7 @@ def _export(original: Function, *args: Any, **kwargs: Any) -> object:
 
 
 def _needs_the_new_exporter(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Say whether the call has made its own choice. Only the new exporter does without a file."""
+    """Say whether the call has chosen an exporter, or names no file, which the old one needs."""
     if any(kwargs.get(name) is not None for name in _CHOOSE_AN_EXPORTER):
         return True
     return not args[2:] and kwargs.get("f") is None
@@ -60,6 +61,7 @@ def _needs_the_new_exporter(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bo
 def _as_torch_2_5(
     original: Function, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str
 ) -> object:
+    """Export with the exporter and the default opset of torch 2.5."""
     acted("onnx_export", f"this export uses the exporter of torch 2.5, as {reason}")
     options = {**kwargs, "dynamo": False}
     if options.get("opset_version") is None:

@@ -61,6 +61,8 @@ def patch_array(module: Any, patches: Patches) -> None:
 
 
 def _with_tostring(base: Any, fix: str, module: Any) -> type:
+    """Return a subclass that has the removed method `tostring`."""
+
     def tostring(self: object, *args: Any, **kwargs: Any) -> object:
         acted(fix, f"{module.__name__} has called `tostring`")
         return base.tobytes(self, *args, **kwargs)

@@ -1,19 +1,24 @@
-"""What `torch.load` may build for RETURNN: numpy's plain values, and what the config names."""
+"""What `torch.load` may build for RETURNN: plain values, and what the config names."""
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import enum
 import functools
 import importlib.util
 import inspect
+import optparse
 import pickle
+import types
 from typing import Any, Dict, Iterator
 
 from ..hooking.patching import failing_open
 
 # Truth values, numbers, text and times; never "O", which holds any object.
 _PLAIN_TYPES = "?bhilqBHILQefdgFDGSUMm"
+# They hold attributes and run nothing. fairseq, for one, saves its command line beside the weights.
+_PLAIN_HOLDERS = (argparse.Namespace, optparse.Values, types.SimpleNamespace)
 
 
 class Allowance:
@@ -21,10 +26,10 @@ class Allowance:
 
     def __init__(self, optimizer_options: object) -> None:
         self.used: set[str] = set()
-        self._objects: dict[str, object] = {}
+        self._objects: dict[str, object] = {_name(kind): kind for kind in _PLAIN_HOLDERS}
         with failing_open("cannot tell which objects a checkpoint may hold"):
             if importlib.util.find_spec("numpy"):
-                self._objects = {**_numpy_values(), **_named_by(optimizer_options)}
+                self._objects.update({**_numpy_values(), **_named_by(optimizer_options)})
 
     def beside(self, users: dict[str, object]) -> dict[str, object]:
         """Return the user's allowed objects with ours. The user's entry for a name wins."""
@@ -45,6 +50,7 @@ class _Watched(Dict[str, object]):
 
 
 def _numpy_values() -> dict[str, object]:
+    """Return what a pickle of plain numpy scalars and arrays refers to, by name."""
     import numpy
 
     allowed: dict[str, object] = {"numpy.dtype": numpy.dtype, "numpy.ndarray": numpy.ndarray}
@@ -60,7 +66,7 @@ def _numpy_values() -> dict[str, object]:
 
 
 def _named_by(options: object) -> dict[str, object]:
-    """RETURNN stores the options in the optimizer's file, with every class and function in them."""
+    """Return the classes and functions in the optimizer's options, which RETURNN saves."""
     named = list(_walk(options, set()))
     allowed = {_name(value): value for value in named}
     enums = [value for value in named if isinstance(value, enum.EnumMeta)]
@@ -109,26 +115,25 @@ def _owners_of(code: Any) -> list[Any]:
     if inspect.ismethod(code):
         return [code.__self__]
     path = getattr(code, "__qualname__", "").split(".")[:-1]
-    module = inspect.getmodule(code)
-    if inspect.isbuiltin(code):  # as torch.tanh is
-        module = torch._C
+    module = torch._C if inspect.isbuiltin(code) else inspect.getmodule(code)  # torch.tanh, say
     with contextlib.suppress(AttributeError):
         return [functools.reduce(getattr, path, module)]
     return []
 
 
 def _parts_of(value: Any) -> list[Any]:
+    """Return the objects that a pickle of this value holds directly."""
     if isinstance(value, functools.partial):
         return [type(value), value.func, value.args, value.keywords]
-    parts = []
     if isinstance(value, dict):
         parts = [*value, *value.values()]
-    elif isinstance(value, (list, tuple, set, frozenset)):
-        parts = [*value]
+    else:
+        parts = [*value] if isinstance(value, (list, tuple, set, frozenset)) else []
     if type(value) not in (dict, list, tuple):
         parts += [type(value), *getattr(value, "__dict__", {}).values()]
     return parts
 
 
 def _name(value: object) -> str:
+    """Return the name under which a pickle refers to a class or function."""
     return f"{getattr(value, '__module__', None)}.{getattr(value, '__qualname__', None)}"

@@ -26,11 +26,12 @@ def patch_dataset(module: Any, patches: Patches) -> None:
         patches.wrap(module.DistributeFilesDataset, "_get_sub_dataset_dict", get_sub_dataset_dict)
 
 
-def lost_data(dataset: object, sub_dataset_options: object) -> tuple[str, str] | None:
-    """Say what happens, and the way out, if `distrib_shard_files=True` shards once more."""
-    options = sub_dataset_options
-    if isinstance(options, tuple):
-        options = options[0]
+def lost_data(dataset: object, returned: object) -> tuple[str, str] | None:
+    """Say what happens, and the way out, if `distrib_shard_files=True` shards once more.
+
+    `returned` comes from `_get_sub_dataset_dict`: the options, which some releases put in a tuple.
+    """
+    options = returned[0] if isinstance(returned, tuple) else returned
     if not isinstance(options, Mapping):
         return None
     ranks = getattr(dataset, "_num_shards", 1)

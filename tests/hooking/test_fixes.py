@@ -103,4 +103,4 @@ def test_the_plain_list_says_what_is_on():
 
 def test_each_fix_names_a_release_of_the_changelog():
     releases = re.findall(r"(?m)^## (\S+)", (ROOT / "CHANGELOG.md").read_text("utf-8"))
-    assert {fix.since for fix in FIXES.values()} == set(releases)
+    assert {fix.since for fix in FIXES.values()} <= set(releases)

@@ -18,7 +18,7 @@ from support import (
     torch_version,
 )
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 
 
@@ -31,7 +31,7 @@ def test_a_start_loads_one_file_of_ours_and_prints_nothing():
 
 
 def test_the_import_needs_no_module_beyond_those_of_a_bare_start():
-    code = HERE / "bare_import.py"
+    code = PROGRAMS / "bare_import.py"
     command = new_python(code, ROOT)
     assert passed(run([command[0], "-S", *command[1:]])).output == "returnn_dist_compat True\n"
 
@@ -63,26 +63,26 @@ def test_an_unknown_value_warns_once_even_where_warnings_are_errors():
 
 
 def test_install_and_uninstall_repeat_and_bring_back_the_very_same_objects():
-    result = passed(ranks(python(HERE / "undo.py", "repeat"), returnn=OLD, size=1))[0]
+    result = passed(ranks(python(PROGRAMS / "undo.py", "repeat"), returnn=OLD, size=1))[0]
     assert not any("cannot hook" in line for line in result.ours)
 
 
 def test_switched_off_nothing_is_hooked_even_on_request():
-    passed(run(python(HERE / "undo.py", "off"), STOCK, OLD))
+    passed(run(python(PROGRAMS / "undo.py", "off"), STOCK, OLD))
 
 
 @pytest.mark.parametrize(
     "way", ["reload", "two copies", "asking finder before", "asking finder behind", "copied spec"]
 )
 def test_the_finder_never_recurses_and_still_hooks(way):
-    passed(run(new_python(HERE / "finders.py", way, ROOT), returnn=OLD))
+    passed(run(new_python(PROGRAMS / "finders.py", way, ROOT), returnn=OLD))
 
 
 @pytest.mark.skipif(torch_version() < (2, 6), reason="this torch needs no fix for checkpoints")
 def test_a_fix_that_fails_is_taken_back_whole_and_the_others_stay():
     result = passed(
         run(
-            python(HERE / "half_a_fix.py"),
+            python(PROGRAMS / "half_a_fix.py"),
             {"RETURNN_DIST_COMPAT_SKIP": "tool_checkpoints,recipe_loads"},
             OLD,
         )
@@ -98,7 +98,7 @@ def test_a_skipped_fix_is_off_and_the_others_act():
     assert NO_CPU_BACKEND in result.output or torch_version() == (2, 0)
     passed(
         ranks(
-            python(TESTS / "backend/data_worker.py"),
+            python(TESTS / "backend/programs/data_worker.py"),
             {"RETURNN_DIST_COMPAT_SKIP": "backend"},
             OLD,
             size=1,
@@ -145,11 +145,11 @@ def test_a_patch_laid_over_ours_stays_and_ours_stops_acting(future_returnn, tmp_
     future_returnn.write_text(
         "class DistributedContext:\n    def __init__(self): self.built = True\n"
     )
-    code = HERE / "patch_over_ours.py"
+    code = PROGRAMS / "patch_over_ours.py"
     passed(run(new_python(code), returnn=tmp_path))
 
 
-def test_a_script_that_is_no_tool_of_returnn_loads_nothing_more_wherever_it_lies(tmp_path):
+def test_a_script_that_is_no_tool_of_returnn_loads_no_fix_wherever_it_lies(tmp_path):
     for folder in ("pytorch_env/tools", "torch"):  # an empty torch will do
         (tmp_path / folder).mkdir(parents=True)
     (tmp_path / "torch/__init__.py").touch()
@@ -157,9 +157,8 @@ def test_a_script_that_is_no_tool_of_returnn_loads_nothing_more_wherever_it_lies
     script.write_text(
         "import sys, torch; print(*(name for name in sys.modules if name.startswith('returnn')))"
     )
-    assert (
-        passed(run(new_python(script), {"PYTHONPATH": tmp_path})).output == "returnn_dist_compat\n"
-    )
+    loaded = passed(run(new_python(script), {"PYTHONPATH": tmp_path})).output
+    assert loaded.split() == ["returnn_dist_compat", "returnn_dist_compat._tools"]
 
 
 @pytest.mark.parametrize(

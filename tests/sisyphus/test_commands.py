@@ -1,5 +1,6 @@
 """Where a job's command starts a script of its RETURNN, and where it only names one."""
 
+import re
 import shlex
 
 import pytest
@@ -21,7 +22,26 @@ COMMANDS = [
     "mpirun -np 2 python @/r/rnn.py",
     "python -mtorch.distributed.run --nnodes 1 @/r/rnn.py",
     "python -m torch.distributed.launch --nnodes 1 @/r/rnn.py my.config",
-    "./prepare.py torchrun @/r/rnn.py",
+    "mpirun.openmpi -np 2 -map-by node -mca pml ob1 -x A --tag-output python3.11 @/r/rnn.py",
+    "srun --ntasks=2 -p gpu timeout 5h taskset -c 0-3 /opt/image.sh -uWignore @/r/rnn.py",
+    "apptainer exec --nv -B /work image.sif torchrun --nproc_per_node 2 @/r/rnn.py",
+    "python -um torch.distributed.run --standalone @/r/rnn.py",
+    "./prepare.py torchrun /r/rnn.py",
+    "grep -l python /r/rnn.py",
+    "sed -i s/python/python3/ /r/rnn.py",
+    "black --target-version python3 /r/rnn.py",
+    "python-modernize /r/rnn.py",
+    "/opt/python/bin/pylint /r/rnn.py",
+    "timeout 5 grep python /r/rnn.py",
+    "srun --overlap grep python /r/rnn.py",
+    "env A=1 unknown python /r/rnn.py",
+    "python -um py_compile /r/rnn.py",
+    "python -uc pass /r/rnn.py",
+    "python - /r/rnn.py",
+    "torchrun --no-python cat /r/rnn.py",
+    "torchrun -m mine /r/rnn.py",
+    "torchrun --nnodes 1 mine /r/rnn.py",
+    "nice",
     "torchrun --standalone @/r/rnn.py",
     "python mine.py /r/rnn.py",
     "python -m pdb /r/rnn.py",
@@ -38,8 +58,7 @@ COMMANDS = [
 
 
 def before_and_after(text):
-    words = text.split(" ")
-    return text.replace("@", ""), " ".join("ENTRY" if "@" in word else word for word in words)
+    return text.replace("@", ""), re.sub(r"@[^\s;]+", "ENTRY", text)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -57,6 +76,10 @@ def test_only_the_script_that_a_python_runs_is_redirected(redirection, command):
         "# python /r/rnn.py\npython \\\n @/r/rnn.py && python @/r/tools/b.py",
         "echo 'a; python /r/rnn.py'",
         "python $ROOT/rnn.py",
+        "python </r/rnn.py; python mine.py > /r/rnn.py; python 2> /r/tools/log.py",
+        "A=$PWD 2>log python @/r/rnn.py",
+        "files=(python /r/rnn.py); if python @/r/rnn.py; then exec python @/r/rnn.py; fi",
+        "cd /r && python @rnn.py; cd tools; python @a.py; cd /; python rnn.py",
         "cat <<END\npython /r/rnn.py\nEND",
     ],
 )
@@ -78,23 +101,28 @@ def test_a_shell_script_is_redirected_only_in_the_jobs_folder_and_stays_as_it_is
     for folder in (tmp_path, outside):
         (folder / "rnn.sh").write_text(text)
         (folder / "rnn.sh").chmod(0o755)
-    changed = ["-c", text.replace("/r/rnn.py", "ENTRY"), "./rnn.sh", "1"]
+    changed = ["-c", text.replace("/r/rnn.py", "ENTRY") + "\n\nexit", "./rnn.sh", "1"]
     for start, shell in [("./rnn.sh 1", "/usr/bin/env bash"), ("sh ./rnn.sh 1", "sh")]:
         assert redirection.of_words(shlex.split(start), str(tmp_path)) == shell.split() + changed
         assert redirection.of_words(shlex.split(start), str(outside)) == shlex.split(start)
     assert (tmp_path / "rnn.sh").read_text() == text
     assert redirection.of_words(["sh", "./rnn.sh"], str(tmp_path)) == ["sh", *changed[:-1]]
     assert redirection.of_words(["rnn.sh"], str(tmp_path)) == ["rnn.sh"]  # one on the PATH
+    for before, is_opened in [("set -e", True), ("sed -i s/a/b/ rnn.sh", False), ("cd x", False)]:
+        assert (
+            "ENTRY" in redirection.of_shell_text(f"{before} && ./rnn.sh", tmp_path)
+        ) == is_opened
     (tmp_path / "rnn.sh").chmod(0o644)
     assert redirection.of_words(["./rnn.sh"], str(tmp_path)) == ["./rnn.sh"]  # and fails
 
 
-def test_a_script_that_is_run_by_its_first_line_is_redirected_only_if_that_is_our_own(tmp_path):
+def test_a_script_that_is_run_by_its_first_line_is_redirected_only_if_that_is_returnns(tmp_path):
     redirection = Redirection(str(tmp_path), set(), "/job", lambda script: f"ENTRY for {script}")
     (tmp_path / "rnn.py").touch(0o755)
-    for line, word in [("/usr/bin/env python3", "ENTRY for ./rnn.py"), ("/opt/py", "./rnn.py")]:
+    ours = ["/usr/bin/env", "python3", "ENTRY for ./rnn.py"]
+    for line, words in [("/usr/bin/env python3", ours), ("/opt/py", ["./rnn.py"])]:
         (tmp_path / "rnn.py").write_text(f"#!{line}\n")
-        assert redirection.of_words(["./rnn.py", "a"], str(tmp_path)) == [word, "a"]
+        assert redirection.of_words(["./rnn.py", "a"], str(tmp_path)) == [*words, "a"]
 
 
 @pytest.mark.parametrize("first", ["#!/bin/bash\ncd $(dirname $BASH_SOURCE)", "#!/usr/bin/perl"])

@@ -23,10 +23,10 @@ from support.training import NO_WORKERS, checkout, dev_error, write_config
 
 from returnn_dist_compat.sisyphus import entry_script, files
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 AWKWARD = """it's a "name" $(touch x) \\n ü"""
-REPORT = HERE / "report_hook.py"
+REPORT = PROGRAMS / "report_hook.py"
 
 
 @pytest.fixture
@@ -102,7 +102,8 @@ def test_the_entry_outlives_the_package_that_wrote_it(job, root, bare_python, tm
     )
     code = """
         import shutil, sys
-        from returnn_dist_compat.sisyphus import entry_script
+        from returnn_dist_compat.sisyphus import entry_script, package_copy
+        package_copy.sources_for_jobs()  # as a manager does at its start
         shutil.rmtree("returnn_dist_compat")  # even under a running manager
         print(entry_script.prepare(*sys.argv[1:], {}))
     """

@@ -251,7 +251,7 @@ def test_resume_frees_a_job_from_retry_error_and_keeps_the_time_that_sisyphus_ha
         for hours in (4.0, 8.0, 16.0, 16.0, 16.0)
     ]
     (job / "submit_log.run").write_text("".join(f"{it}\n" for it in history))
-    (job / "log.run.1").write_text(CURED)
+    (job / "log.run.1").write_text(f"{CURED}INFO: Max resources: Run time: 0:00:06\n")
     assert "NEXT retry_error 16.0" in setup.script(NEXT_SUBMISSION).output
     passed(setup.command("resume"))
     assert "NEXT runnable 16.0" in setup.script(NEXT_SUBMISSION).output

@@ -7,9 +7,9 @@ import shlex
 import shutil
 
 import pytest
-from support import NEW, passed, release
+from support import NEW, STOCK, passed, ranks, release
 from support.saved_jobs import IMPORT, Setup
-from support.training import NO_WORKERS, write_config
+from support.training import NO_WORKERS, rnn, tensors, write_config
 
 pytestmark = [pytest.mark.torch, pytest.mark.cluster]
 WITNESS = """
@@ -52,6 +52,39 @@ def training(setup, launcher, nodes=None, variables=(), more="", first=IMPORT):
 def loads(job):
     """Each time that the config has run: the launcher, the rank, the size and the host."""
     return sorted(line.split() for line in (job / "work/loads").read_text().splitlines())
+
+
+# Later RETURNN starts no process manager for a distributed training. That of 2024-01-09 did.
+MANAGED = """
+import returnn.util.train_proc_manager as _manager
+use_train_proc_manager, num_epochs = True, 2
+if "__RETURNN_PROC_MANAGED" not in os.environ:
+    _manager.maybe_start_train_proc_manager = _manager.main_proc_manager
+"""
+CRASH_IN_EPOCH_2 = """
+def train_step(*, _step=train_step, **arguments):
+    crashed = f"crashed.{os.environ['RANK']}"
+    if __import__("returnn.frontend").frontend.get_run_ctx().epoch == 2:
+        if not os.path.exists(crashed):
+            os.mkdir(crashed)
+            os._exit(3)
+    _step(**arguments)
+"""
+
+
+@pytest.mark.waits
+def test_a_managed_training_survives_a_crash_and_equals_one_fixed_by_hand(setup, tmp_path):
+    job = training(setup, "torchrun", nodes=1, more=MANAGED + CRASH_IN_EPOCH_2)
+    result = passed(setup.worker(job))
+    assert result.output.count("RETURNN return code: 3") == 2
+    for rank in "01":
+        assert result.output.count(f"`backend` has acted: rank {rank} asked for 'nccl'") == 2
+
+    fixed = tmp_path / "fixed by hand"
+    config = write_config(fixed, "nccl", NO_WORKERS + "torch_distributed['backend'] = 'gloo'")
+    for epochs in (1, 2):
+        passed(ranks(rnn(config, "++num_epochs", epochs), STOCK, NEW, cwd=fixed))
+    assert tensors(job / "work/models/epoch.002.pt") == tensors(fixed / "models/epoch.002.pt")
 
 
 def behind_a_wrapper(setup, line):

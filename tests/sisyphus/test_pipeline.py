@@ -19,7 +19,7 @@ from support.managers import DONE
 from support.sisyphus import IMPORT, Setup
 from support.training import tensors
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 OLD_PYTHON = os.environ.get("OLD_PYTHON")
 pytestmark = [
     pytest.mark.torch,
@@ -60,8 +60,8 @@ class Pipeline(Setup):
         (folder / "returnn").rename(folder / "newest returnn")
         (folder / "returnn").symlink_to(root)
         for name in ("model.py", "mini_model.py"):
-            shutil.copy(HERE / "pipeline" / name, folder)
-        shutil.copy(HERE / "pipeline/config.py", folder / "config/__init__.py")
+            shutil.copy(PROGRAMS / "pipeline" / name, folder)
+        shutil.copy(PROGRAMS / "pipeline/config.py", folder / "config/__init__.py")
         (folder / "own.config").write_text(OWN_CONFIG + (folder / "model.py").read_text())
         write_data(folder / "data.hdf")
 
@@ -143,10 +143,12 @@ def test_two_commands_and_the_import_take_a_broken_setup_to_its_end(tmp_path, ba
     setup.run_until_the_upgrade()
     setup.manage(AFTER)
     retried = setup.job("cut off")
-    while "retry_error" not in setup.listing():  # as a user does who has found the marker
+    while (retried / "error.run.1").exists():  # as a user does who has found the marker
         (retried / "error.run.1").unlink()
         setup.manage(AFTER)
-    assert len((retried / "submit_log.run").read_text().splitlines()) >= 4
+    for file in retried.glob("*.run*"):  # beyond the heartbeat, during which the state is unknown
+        os.utime(file, (file.stat().st_mtime - 100,) * 2)
+    assert "stuck in retry_error" in setup.listing()
     assert {alias: job["fix"] for alias, job in setup.failed().items()} == {
         **dict.fromkeys(["cut off", "fine-tuning", "recognition"], "checkpoints"),
         **dict.fromkeys(["average", "export"], "tool_checkpoints"),

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -19,7 +20,7 @@ from support import (
     release,
     run,
 )
-from support.releases import FIRST, SECOND, THIRD, earlier_release
+from support.releases import FIRST, FOURTH, SECOND, THIRD, earlier_release
 from support.saved_jobs import IMPORT, IN_THE_QUEUE, Setup, reporting_root
 from support.training import NO_WORKERS, checkout, dev_error, write_config
 
@@ -27,7 +28,7 @@ from returnn_dist_compat import __version__
 from returnn_dist_compat.rescue.pickles import read_saved_job
 from returnn_dist_compat.sisyphus.banner import Banner
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 
 
@@ -173,10 +174,25 @@ def test_a_job_costs_no_inode_and_a_resubmission_adds_nothing(setup):
     assert all("work/.dist_compat" in str(path) for path in hooked - stock)
     assert stock <= hooked
     assert (job / "job.save").stat().st_size < size + 1000
-    assert len(list(setup.folder.rglob("launch.py"))) == 1
+    assert len(list(setup.folder.rglob("_bootstrap.py"))) == 1
     assert setup.manager(many)
     assert setup.inodes() == hooked
     assert setup.state(job) == "on -"
+
+
+def test_a_job_opens_only_the_files_of_ours_that_it_loads(setup):
+    (setup.folder / "settings.py").write_text(
+        (setup.folder / "settings.py").read_text()
+        + "import sys\n"
+        + "sys.addaudithook(lambda event, it: event == 'open' and print('OPENS', it[0]))"
+    )
+    job = setup.manager(RUNS)
+    (copy,) = setup.folder.glob("work/.dist_compat/package-*/returnn_dist_compat")
+    assert not {"cli", "rescue", "pairing.py"} & {path.name for path in copy.rglob("*")}
+    output = passed(setup.worker(job)).output
+    opened = {Path(it).name.split(".")[0] for it in re.findall(r"OPENS .*/package-(.*)", output)}
+    assert "watching" in opened
+    assert not opened & {"constructor", "groups", "old_formats", "nodes", "safe_loading"}
 
 
 def test_a_queued_job_gains_our_entry_and_stays_as_it_was_submitted(setup):
@@ -296,7 +312,10 @@ def test_a_finished_job_is_not_prepared(setup):
     assert not (setup.folder / "work/.dist_compat").exists()
 
 
-@pytest.mark.parametrize("commit", [FIRST, SECOND, THIRD], ids=lambda it: f"release {it}")
+RELEASES = {FIRST: "0.1.0", SECOND: "0.2.0", THIRD: "0.3.0", FOURTH: "0.4.0"}
+
+
+@pytest.mark.parametrize("commit", RELEASES, ids=RELEASES.get)
 def test_a_job_that_an_earlier_release_has_queued_trains_and_is_listed_and_moves_on(
     setup, tmp_path, commit
 ):
@@ -311,7 +330,7 @@ def test_a_job_that_an_earlier_release_has_queued_trains_and_is_listed_and_moves
 
     setup.package_parent = earlier_release(commit, tmp_path / "earlier", unavailable=pytest.skip)
     assert setup.manager(code) == job
-    assert read_saved_job(job).release == f"0.{[FIRST, SECOND, THIRD].index(commit) + 1}.0"
+    assert read_saved_job(job).release == RELEASES[commit]
     passed(setup.worker(job, "create_files"))
     result = passed(setup.worker(job))
     assert result.output.count("asked for 'nccl'") == 2
@@ -322,10 +341,10 @@ def test_a_job_that_an_earlier_release_has_queued_trains_and_is_listed_and_moves
 
     # A worker that has this release takes the job over, unless its entry insists on its own copy.
     # A manager always does.
-    shutil.copy(HERE / "report_hook.py", setup.root / "rnn.py")
+    shutil.copy(PROGRAMS / "report_hook.py", setup.root / "rnn.py")
     setup.manager_python = sys.executable
     in_charge = Banner.parse(passed(setup.worker(job)).output).release
-    assert in_charge == ("0.3.0" if commit == THIRD else __version__)
+    assert in_charge == (RELEASES[commit] if commit in (THIRD, FOURTH) else __version__)
     setup.package_parent = ROOT
     setup.manager(
         f"{code}; tk.load_job(job._sis_path()); assert job.returnn_root.get_path() == "

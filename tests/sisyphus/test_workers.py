@@ -13,6 +13,7 @@ from support import NEW, ROOT, STOCK, passed, torch_version
 from support.managers import DONE, IN_SETTINGS, python_of
 from support.sisyphus import IMPORT, Setup
 
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = [pytest.mark.torch, pytest.mark.sisyphus]
 strict = pytest.mark.skipif(
     torch_version() < (2, 9), reason="this torch loads any file, or exports as before"
@@ -39,7 +40,7 @@ def main():
 class Everyday(Setup):
     def __init__(self, folder, interpreter):
         super().__init__(folder, interpreter, NEW)
-        shutil.copy(Path(__file__).with_name("everyday_jobs.py"), folder / "recipe")
+        shutil.copy(PROGRAMS / "everyday_jobs.py", folder / "recipe")
 
     def manage(self, jobs, first="", env=None):
         """Returns the jobs that have failed, by alias."""
@@ -110,7 +111,7 @@ def test_a_recipes_own_loads_and_exports_are_cured_where_the_import_reaches(setu
 @strict
 def test_a_foreign_object_stays_refused_and_the_way_out_that_is_named_works(setup):
     jobs = (
-        """foreign=single("import argparse; torch.save(argparse.Namespace(), 'a.pt'); """
+        """foreign=single("import argparse; torch.save(argparse.FileType(), 'a.pt'); """
         """torch.load('a.pt')")"""
     )
     for first in ("", IMPORT):

@@ -1,11 +1,14 @@
 """What a load by RETURNN may build, and what it may not."""
 
+import argparse
 import collections
 import enum
 import functools
+import optparse
 import os
 import pickle
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,7 +20,7 @@ from support import OLD, STOCK, failed, passed, python, run, torch_version
 from returnn_dist_compat.hooking.patching import Patches, originals
 from returnn_dist_compat.upgrade import checkpoints
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 strict = pytest.mark.skipif(torch_version() < (2, 6), reason="this torch loads any file")
 
@@ -92,6 +95,21 @@ def test_numpy_values(reload, tmp_path, kind):
 
 
 @strict
+@pytest.mark.parametrize("kind", [argparse.Namespace, optparse.Values, types.SimpleNamespace])
+def test_a_plain_holder_of_attributes_loads_and_what_it_holds_is_still_checked(
+    reload, tmp_path, kind
+):
+    holder = kind()
+    holder.width, holder.inner = 16, argparse.Namespace(rate=np.float64(0.1))
+    assert reload({"args": holder}) == {"args": holder}
+    with pytest.raises(pickle.UnpicklingError):
+        originals[torch.load](tmp_path / "epoch.opt.pt")
+    holder.width = Call(function)
+    with pytest.raises(pickle.UnpicklingError, match="function"):
+        reload(holder)
+
+
+@strict
 @pytest.mark.parametrize(
     "value",
     [
@@ -109,7 +127,7 @@ def test_numpy_values(reload, tmp_path, kind):
 def test_an_object_loads_only_if_the_running_config_names_it(reload, value):
     options = {"class": "adamw", "deep": [({"inside": value},)]}
     assert reload(options, options) == options
-    with pytest.raises(pickle.UnpicklingError, match="neither a plain numpy value nor named"):
+    with pytest.raises(pickle.UnpicklingError, match="neither a plain value nor named"):
         reload(options, {"class": "adamw"})
 
 
@@ -279,7 +297,7 @@ def test_a_sound_file_of_the_oldest_format_is_not_called_damaged_and_loads_once_
     assert loaded is function
 
 
-RATES = HERE / "rates_file.py"
+RATES = PROGRAMS / "rates_file.py"
 
 
 @pytest.mark.skipif(

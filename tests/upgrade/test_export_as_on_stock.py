@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 from support import NEW, ROOT, passed, python, release, run, torch_version
 
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = [
     pytest.mark.torch,
     pytest.mark.skipif(torch_version() < (2, 9), reason="this torch has only the earlier exporter"),
     pytest.mark.skipif(not importlib.util.find_spec("onnx"), reason="needs onnx"),
 ]
-PROGRAM = Path(__file__).with_name("counted_export.py")
+PROGRAM = PROGRAMS / "counted_export.py"
 ONNXSCRIPT = ROOT / ".cache/onnxscript"  # outside .venv, as old environments lack it
 
 

@@ -22,6 +22,7 @@ from support import (
 )
 from support.training import write_config
 
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 strict = pytest.mark.skipif(torch_version() < (2, 6), reason="this torch loads any file")
 CHECKPOINT = ROOT / "tests/data/torch-2.5.1-numpy-1/models/epoch.001.pt"
@@ -44,7 +45,7 @@ def test_numpy_values_load_in_a_returnn_process_and_in_no_other(load):
 @pytest.mark.parametrize(
     "value, options, error",
     [
-        ("argparse.Namespace()", "", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1"),
+        ("argparse.FileType()", "", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1"),
         ("numpy.array([None, 1])", "", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1"),
         ("numpy.float64(1)", "weights_only=True", "Weights only load failed"),
     ],
@@ -83,9 +84,7 @@ def test_a_config_that_has_chosen_its_exporter_gets_the_graph_of_stock(tmp_path)
         {**torch.load(CHECKPOINT, weights_only=False), "effective_learning_rate": 0.1},
         tmp_path / "plain.pt",
     )
-    config = write_config(
-        tmp_path, extra=Path(__file__).with_name("forward_step.py").read_text() + OWN_EXPORTER
-    )
+    config = write_config(tmp_path, extra=(PROGRAMS / "forward_step.py").read_text() + OWN_EXPORTER)
     opsets = []
     for env in (STOCK, {}):
         passed(

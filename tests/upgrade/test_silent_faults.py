@@ -7,9 +7,9 @@ import pytest
 from support import NEW, passed, python, ranks, run
 from support.training import NO_WORKERS, rnn, tensors, write_config
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
-SHARDED = NO_WORKERS + (HERE / "sharded_files.py").read_text()
+SHARDED = NO_WORKERS + (PROGRAMS / "sharded_files.py").read_text()
 NEWBOB = (
     NO_WORKERS
     + """

@@ -11,6 +11,7 @@ from support.training import NO_WORKERS, write_config
 
 from returnn_dist_compat.upgrade.torchscript import HOMES
 
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 SKIPPED = {"RETURNN_DIST_COMPAT_SKIP": "torchscript"}
 # A STAND-IN for torch 2.16, on an earlier one. torch's own code still looks for these names there.
@@ -48,7 +49,7 @@ def start(request, tmp_path):
 
 
 def test_each_name_gives_the_numbers_of_torch_2_13_and_a_loop_exports_for_any_length(start):
-    program = Path(__file__).with_name("scripted.py")
+    program = PROGRAMS / "scripted.py"
     failed(start(program, env=SKIPPED), "cannot import name 'script' from 'torch.jit'")
     result = passed(start(program))
     numbers = json.loads(re.search("NUMBERS (.*)", result.output)[1])

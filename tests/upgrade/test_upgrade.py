@@ -27,7 +27,7 @@ from support.training import checkout, rnn, tensors, write_config
 
 from returnn_dist_compat.rescue.logs import read_log
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 EARLY = "1.20240129.140703"
 SINGLE = "torch_distributed = None\n"
@@ -65,7 +65,7 @@ def test_a_config_with_numpys_reprs_trains_as_the_one_that_numpy_1_wrote(tmp_pat
 @needs_numpy_2
 def test_the_learning_rate_file_can_be_read_without_numpy(tmp_path):
     def written(env):
-        passed(run(python(HERE / "write_rates.py"), env, EARLY, cwd=tmp_path))
+        passed(run(python(PROGRAMS / "write_rates.py"), env, EARLY, cwd=tmp_path))
         return eval(
             (tmp_path / "rates").read_text(),
             {"EpochData": dict, "nan": float("nan"), "inf": float("inf")},
@@ -95,7 +95,7 @@ if NUMPY >= (2, 6):
     ],
 )
 def test_what_numpy_and_python_have_removed(what, version, fix, error):
-    command = python(HERE / "removed_from_numpy.py", what)
+    command = python(PROGRAMS / "removed_from_numpy.py", what)
     log = failed(run(command, without(fix), version), error).output
     assert read_log(io.BytesIO(log.encode())).cause.error.fix == fix  # in this numpy's words
     assert passed(run(command, returnn=version)).acted == [fix]
@@ -172,7 +172,7 @@ def test_the_export_gives_the_graph_of_torch_2_5_and_a_load_that_asks_to_be_stri
     import onnxruntime
 
     other = shutil.copy(CHECKPOINT, tmp_path / "other.pt")
-    extra = (HERE / "forward_step.py").read_text()
+    extra = (PROGRAMS / "forward_step.py").read_text()
     extra += "import pickle, pytest\nwith pytest.raises(pickle.UnpicklingError): "
     extra += f"torch.load({str(other)!r}, weights_only=True)"
     arguments = (

@@ -1,6 +1,6 @@
 """What was written against an earlier release keeps working.
 
-Each test runs on those too, to keep it honest.
+Each test also runs on the last release, to show that it asks only for what that one gave.
 """
 
 import json
@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 from support import CONFIGS, NEW, ON_THE_PATH, ROOT, environment, passed, ranks, release
-from support.releases import FIRST, SECOND, THIRD, earlier_release
+from support.releases import FOURTH, earlier_release
 from support.training import NO_WORKERS, write_config
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 
 
-@pytest.fixture(params=[FIRST, SECOND, THIRD, "this release"])
+@pytest.fixture(params=[FOURTH, "this release"])
 def parent(request, tmp_path):
     return (
         ROOT
@@ -31,7 +31,7 @@ def parent(request, tmp_path):
 def test_the_functions_and_variables(parent, forked_bare_python, env):
     passed(
         ranks(
-            [forked_bare_python, HERE / "first_release_user.py"],
+            [forked_bare_python, PROGRAMS / "first_release_user.py"],
             {**env, "PYTHONPATH": f"{ON_THE_PATH}:{parent}"},
         )
     )

@@ -107,6 +107,26 @@ class Observes(Runs):
             print("SEEN error", error)
 
 
+class EndsInEachWay(Runs):
+    """Starts report_end.py in each way, lets it end in each way, and prints what comes back."""
+
+    def run(self):
+        line = shlex.join(self.command())
+        for name, shell in (("rnn.sh", "/usr/bin/env bash"), ("posix.sh", "/bin/sh -e")):
+            with open(name, "w") as script:
+                script.write(f'#!{shell}\ntrap "" USR1\nexport ZERO="$0"\n{line} "$@"')
+            os.chmod(name, 0o755)
+        with open("plain.sh", "w") as script:  # as i6_core writes it
+            script.write(f'#!/usr/bin/env bash\n{line} "$1"')
+        os.chmod("plain.sh", 0o755)
+        starts = [["./plain.sh"], ["./rnn.sh"], ["./posix.sh"], ["bash", "-e", "plain.sh"]]
+        starts += [self.command(), ["bash", "-c", f'{line} "$0"'], ["sh", "-c", "./plain.sh $0"]]
+        for start in starts:
+            for ending in ("0", "3", "raise", "SIGKILL", "SIGTERM"):
+                done = subprocess.run([*start, ending], input=b"input", stdout=subprocess.PIPE)
+                print(done.stdout.decode(), "SEEN status", ending, done.returncode, flush=True)
+
+
 class Distributed(Job):
     """Has the attributes and the command of i6_core's training."""
 
