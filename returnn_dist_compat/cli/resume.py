@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import Sequence
 
 from ..hooking.report import counted, shortened
 from ..rescue import job_folder, resuming, setups
-from ..rescue.job_folder import JobReport
 from ..rescue.tasks import ASIDE
 from . import Status, jobs
 
@@ -21,20 +21,17 @@ def run(paths: Sequence[str], dry_run: bool, transient: bool) -> Status:
     resumed = []
     left = 0
     status = Status.OK
-    for report, top in _stopped_jobs(paths):
-        entry = jobs.describe(report, top)
-        if not (entry.curable or (transient and entry.transient)):
-            print(f"left alone {report.path}\n    {entry.cause}: {entry.next}")
-            left += 1
-            continue
+    for job, top in _stopped_jobs(paths):
         try:
-            _resume(report, str(entry.cause), dry_run)
-            resumed.append(report.path)
+            if _resume(job, top, dry_run, transient):
+                resumed.append(job)
+            else:
+                left += 1
         except BrokenPipeError:
             raise
         except OSError as error:
             step = "Run this again once that is mended."
-            print(f"cannot resume {report.path}: {error}. {step}", file=sys.stderr)
+            print(f"cannot resume {job}: {error}. {step}", file=sys.stderr)
             status = Status.NO
 
     count = counted(len(resumed), "job")
@@ -48,24 +45,36 @@ def run(paths: Sequence[str], dry_run: bool, transient: bool) -> Status:
     return status
 
 
-def _stopped_jobs(paths: Sequence[str]) -> list[tuple[JobReport, Path]]:
+def _stopped_jobs(paths: Sequence[str]) -> list[tuple[Path, Path]]:
     """Return each job once, with the folder under which it was found."""
     found = {}
     for top in map(job_folder.folder_to_search, paths):
         for report in jobs.reports(top):
             if report.is_listed and report.stopped:
-                found[os.path.realpath(report.path)] = report, top
+                found[os.path.realpath(report.path)] = report.path, top
     return list(found.values())
 
 
-def _resume(report: JobReport, cause: str, dry_run: bool) -> None:
-    plan = resuming.plan_for(report)
-    job = str(report.path)
-    if report.path.is_symlink():
-        job += f", which is a link to {os.path.realpath(report.path)}"
+def _resume(job: Path, top: Path, dry_run: bool, transient: bool) -> bool:
+    """Judge a job as it is now, and reset it if that is safe. Say whether it is runnable again."""
+    is_writable = os.access(job / "job.save", os.W_OK)  # a colleague's job is still reported
+    with resuming.locked(job) if is_writable and not dry_run else contextlib.nullcontext():
+        report = job_folder.examine(job)
+        if not report.stopped:
+            print(f"left alone {job}\n    it is no longer stopped")
+            return False
+        entry = jobs.describe(report, top)
+        if not (entry.curable or (transient and entry.transient)):
+            print(f"left alone {job}\n    {entry.cause}: {entry.next}")
+            return False
+        plan = resuming.plan_for(report)
+        if not dry_run:
+            resuming.carry_out(job, plan)
+
+    title = f"{job}, which is a link to {os.path.realpath(job)}" if job.is_symlink() else job
     files = f"aside as {ASIDE}.*: {shortened([*plan.names, *plan.markers], ', ', most=12)}"
     if dry_run:
-        print(f"would resume {job}\n    {cause}; would move {files}")
-        return
-    resuming.carry_out(report.path, plan)
-    print(f"resumed {job}\n    {cause}; moved {files}")
+        print(f"would resume {title}\n    {entry.cause}; would move {files}")
+    else:
+        print(f"resumed {title}\n    {entry.cause}; moved {files}")
+    return True

@@ -41,13 +41,18 @@ def is_in_the_worker(reading: Reading) -> bool:
     return reading.cause is not None and reading.cause.is_below(*WORKER)
 
 
-def attempt_of(reading: Reading, fix: str, saved_release: str | None) -> Attempt:
+def cured_since(error: Error) -> str:
+    """Return the first release whose fix cures this error."""
+    return error.since or FIXES[error.fix].since
+
+
+def attempt_of(reading: Reading, error: Error, saved_release: str | None) -> Attempt:
     """Go by the worker's banner, and without one by the release that has saved the job."""
-    since = FIXES[fix].since
+    since = cured_since(error)
     if banner := reading.banner:
         if _is_before(banner.release, since):
             return Attempt.BEFORE_THE_FIX
-        if fix in banner.fixes_off:
+        if error.fix in banner.fixes_off:
             return Attempt.SWITCHED_OFF
         if not _was_reached(reading):
             return Attempt.NOT_REACHED
@@ -65,14 +70,15 @@ def attempt_of(reading: Reading, fix: str, saved_release: str | None) -> Attempt
     return Attempt.WITH_THE_FIX
 
 
-def may_have_had_the_fix(attempt: Attempt, fix: str) -> bool:
+def may_have_had_the_fix(attempt: Attempt, error: Error) -> bool:
     """Say whether a new attempt may be no better off. This release's new fixes get their try."""
     if attempt is Attempt.UNKNOWN_RELEASE:
-        return _is_before(FIXES[fix].since, __version__)
+        return _is_before(cured_since(error), __version__)
     return attempt is Attempt.WITH_THE_FIX
 
 
 def _was_reached(reading: Reading) -> bool:
+    """Say whether the process that has failed had the package, given that its worker had."""
     assert reading.banner and reading.cause
     if is_in_the_worker(reading) or reading.cause.is_below("dist_compat/"):
         return True
@@ -96,12 +102,12 @@ def advice(reading: Reading, saved_release: str | None = None) -> str:
     way_out = _way_out(error, reading)
     if not error.fix:
         return way_out
-    attempt = attempt_of(reading, error.fix, saved_release)
+    attempt = attempt_of(reading, error, saved_release)
     if attempt is Attempt.WITH_THE_FIX:
         has_not_helped = f"and the fix `{error.fix}` has not helped"
         return f"This attempt ran with the package, {has_not_helped}. {way_out}".strip()
     cure = f"The fix `{error.fix}` cures it, and keeps the hash."
-    came_with = f"It came with release {FIXES[error.fix].since}"
+    came_with = f"It came with release {cured_since(error)}"
     if attempt is Attempt.UNKNOWN_RELEASE:
         return (
             f"The fix `{error.fix}` is for this, and keeps the hash. {came_with}, and the log does "
@@ -119,6 +125,7 @@ def advice(reading: Reading, saved_release: str | None = None) -> str:
 
 
 def _way_out(error: Error, reading: Reading) -> str:
+    """Return the table's advice, with what it does to the hash."""
     if not error.advice:
         return ""
     if logs.IS_TRUSTED in reading.facts and "TORCH_FORCE" in error.advice:
@@ -126,6 +133,4 @@ def _way_out(error: Error, reading: Reading) -> str:
             "This call asks for `weights_only=True` itself, which no variable overrides. Change "
             "the call."
         )
-    if error.keeps_hash:
-        return f"{error.advice} That keeps the hash."
-    return f"{error.advice} That changes the hash."
+    return f"{error.advice} That {'keeps' if error.keeps_hash else 'changes'} the hash."

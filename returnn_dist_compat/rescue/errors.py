@@ -1,12 +1,15 @@
 """What a known error is: its symptoms, and the evidence that a log must hold for its cause.
 
-All of it is plain words, and no pattern. So an entry means what it says, and costs linear time.
+An entry holds plain words, and no pattern. So it means what it says, and costs linear time.
 """
 
 from __future__ import annotations
 
 import enum
+import math
 from typing import Container, Iterator, NamedTuple, Sequence
+
+from . import figures
 
 
 class Kind(enum.Enum):
@@ -15,19 +18,20 @@ class Kind(enum.Enum):
     LASTING = enum.auto()  # another try would fail as well
     TRANSIENT = enum.auto()  # another try may well get further
     TIME_LIMIT = enum.auto()  # transient too, and also how a job ends that hangs after an error
-    ENDED = enum.auto()  # the scheduler has ended a job that was running, which is transient
-    KILLED = enum.auto()  # it has, for lack of memory
+    PREEMPTED = enum.auto()  # the scheduler has taken the job off its node, and may requeue it
+    OUT_OF_MEMORY = enum.auto()  # the scheduler has killed the job, as it used too much memory
+    CANCELLED = enum.auto()  # by a person, or by srun after another task has failed
     ECHO = enum.auto()  # what a process prints when another has failed
 
     @property
-    def ends_the_job(self) -> bool:
-        """Whether the job's processes are gone for certain."""
-        return self in (Kind.TIME_LIMIT, Kind.ENDED, Kind.KILLED)
+    def is_from_the_scheduler(self) -> bool:
+        """Whether the scheduler has ended the attempt. Later errors only follow from that."""
+        return self in (Kind.TIME_LIMIT, Kind.PREEMPTED, Kind.OUT_OF_MEMORY, Kind.CANCELLED)
 
     @property
     def passes(self) -> bool:
         """Whether `resume --transient` frees the task."""
-        return self in (Kind.TRANSIENT, Kind.TIME_LIMIT, Kind.ENDED)
+        return self in (Kind.TRANSIENT, Kind.TIME_LIMIT, Kind.PREEMPTED)
 
 
 class Scene(NamedTuple):
@@ -38,6 +42,7 @@ class Scene(NamedTuple):
     calls_of_load: Sequence[str]  # the lines of source in its traceback that have one
     near: Container[str]  # the words of any `Near` that stand around the line
     log: Container[str]  # the words of any `InLog` that stand in the whole attempt
+    ranks_disagree: bool  # whether the ranks have timed out in different collectives
 
 
 class Evidence:
@@ -51,6 +56,7 @@ class Evidence:
         raise NotImplementedError
 
     def _is_in(self, texts: Sequence[Container[str]]) -> bool:
+        """Say whether any of the words stands in any of the texts."""
         return any(word in text for word in self.words for text in texts)
 
 
@@ -124,6 +130,27 @@ class CalledBy(Evidence):
         return self._is_in([caller for caller, called in pairs if self._callee in called])
 
 
+class RanksDisagree(Evidence):
+    """NCCL's watchdogs show different collectives under the same sequence number."""
+
+    def holds(self, scene: Scene) -> bool:
+        """Look at all ranks' lines."""
+        return scene.ranks_disagree
+
+
+class OwnShareOfGpu(Evidence):
+    """torch's figures show which part of the GPU's memory this process has taken or asked for."""
+
+    def __init__(self, at_least: float = 0, below: float = math.inf) -> None:
+        super().__init__()
+        self._at_least, self._below = at_least, below
+
+    def holds(self, scene: Scene) -> bool:
+        """Look in the line. Without figures it shows nothing."""
+        share = figures.own_share_of_gpu(scene.line)
+        return share is not None and self._at_least <= share < self._below
+
+
 class Not(Evidence):
     """The opposite of another condition."""
 
@@ -150,6 +177,7 @@ class Error:
         keeps_hash: bool = True,
         kind: Kind = Kind.LASTING,
         needs_torchrun: bool = False,
+        since: str = "",
     ) -> None:
         if isinstance(symptoms, str):
             raise TypeError(f"The symptoms of {name!r} must be a list.")
@@ -161,6 +189,7 @@ class Error:
         self.keeps_hash = keeps_hash  # whether that way does
         self.kind = kind
         self.needs_torchrun = needs_torchrun  # whether the cure is to start the job with that
+        self.since = since  # the release from which the fix cures it, if later than the fix's own
 
     def words_of(self, kind: type[Evidence]) -> Iterator[str]:
         """Yield the words that a reader of logs has to note for one kind of evidence."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import json
 import os
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import Callable, Iterator, NamedTuple, Sequence
 
 from ..cluster import config_syntax
 from ..sisyphus.files import OUR_FOLDER, read_text
+from . import recipes
 from .pickles import SavedJob, read_saved_job
-from .tasks import ASIDE, State, Task, unfinished_tasks
+from .tasks import ASIDE, State, Task, is_recent, state_of_array, state_of_job, unfinished_tasks
 
 PLAN = f"{ASIDE}.plan"  # it lies in a job's folder while `resume` is at work there
 _FINISHED = ("finished", "finished.tar.gz")
@@ -22,16 +24,25 @@ class JobReport(NamedTuple):
 
     path: Path
     state: State
-    tasks: Sequence[Task] = ()  # those that have started, and not finished
+    tasks: Sequence[Task] = ()  # those that were submitted or have started, and not finished
     saved: SavedJob = SavedJob()  # read only for a job that may be listed
+    is_training: bool = False  # whether it has a RETURNN config, and a folder for checkpoints
     is_distributed: bool = False
     is_listed: bool = False  # a distributed training, RETURNN's, or one with a known error
     is_half_resumed: bool = False
 
     @property
     def stopped(self) -> list[Task]:
-        """The tasks that get no further without the user."""
+        """The tasks that get no further without the user. None do while the manager goes on."""
+        states = {task.state for task in self.tasks}
+        if not states or not state_of_array(states).is_stopped:
+            return []
         return [task for task in self.tasks if task.state.is_stopped]
+
+    @property
+    def silent(self) -> list[Task]:
+        """The tasks that have long given no sign of life, and may be dead or queued again."""
+        return [it for it in self.tasks if it.state is State.UNKNOWN and not it.is_recent]
 
 
 def folder_to_search(path: str) -> Path:
@@ -73,6 +84,7 @@ def find_jobs(top: Path, unreadable: Callable[[Path], None]) -> Iterator[Path]:
 
 
 def _is_cleared(folder: Path) -> bool:
+    """Say whether Sisyphus has moved this folder aside, to start its job anew."""
     _, cleared, number = folder.name.rpartition(".cleared.")
     return bool(cleared) and number.isdigit()
 
@@ -80,43 +92,61 @@ def _is_cleared(folder: Path) -> bool:
 def examine(job: Path) -> JobReport:
     """Read a job's folder, but no more of it than `jobs` needs."""
     files = set(os.listdir(job))
-    report = JobReport(job, State.FINISHED)
+    saved = functools.lru_cache(None)(lambda: read_saved_job(job))
     if files.isdisjoint(_FINISHED):
-        tasks = unfinished_tasks(job, files)
-        report = JobReport(job, _state_of(tasks), tasks, is_half_resumed=_has_a_plan(job, files))
-    has_halted = report.state not in (State.FINISHED, State.ACTIVE)
-    is_training = os.path.isdir(f"{job}/output/models")
-    if not has_halted and not is_training:
+        can_resume = functools.lru_cache(None)(lambda it: recipes.can_resume(job, saved().id, it))
+        tasks = unfinished_tasks(job, files, can_resume)
+        state = _state(job, files, tasks)
+        report = JobReport(job, state, tasks, is_half_resumed=_has_a_plan(job))
+    else:
+        report = JobReport(job, State.FINISHED)
+    has_halted = any(task.has_ended or task.state.is_stopped for task in report.tasks)
+    has_models = os.path.isdir(f"{job}/output/models")
+    if not (has_halted or has_models or report.silent):
         return report
     config = read_text(job / "output/returnn.config")
-    if not has_halted and config and "torch_distributed" not in config:
+    if not (has_halted or report.silent) and config and "torch_distributed" not in config:
         return report
 
-    saved = read_saved_job(job)
-    is_distributed = is_training and _is_distributed(config, saved)
-    runs_returnn = bool(config or saved.has_root)
-    is_listed = is_distributed or (has_halted and runs_returnn) or _has_a_known_error(report)
-    return report._replace(saved=saved, is_distributed=is_distributed, is_listed=is_listed)
+    is_distributed = has_models and _is_distributed(config, saved())
+    is_listed = is_distributed or (has_halted and bool(config or saved().has_root))
+    return report._replace(
+        saved=saved(),
+        is_training=has_models and bool(config),
+        is_distributed=is_distributed,
+        is_listed=is_listed or bool(report.silent) or _has_a_known_error(report),
+    )
 
 
-def _has_a_plan(job: Path, files: set[str]) -> bool:
-    """Say whether a `resume` has been cut short. Once the last marker is moved, a plan is done."""
-    if PLAN not in files:
+def marker_stamp(marker: Path) -> int:
+    """Return what tells an error marker from a later one of the same name."""
+    return marker.lstat().st_mtime_ns
+
+
+def _has_a_plan(job: Path) -> bool:
+    """Say whether a `resume` was cut short, and the job has not run since.
+
+    The plan's last marker is moved last, and has held the manager off if it is still the same.
+    """
+    if not os.path.exists(job / PLAN):
         return False
-    prefix, _, markers, *_ = json.loads(read_text(job / PLAN))
-    return markers[-1] in files and prefix + markers[-1] not in files
+    prefix, _, markers, _, _, *stamp = json.loads(read_text(job / PLAN))
+    if not os.path.lexists(job / markers[-1]) or os.path.lexists(job / (prefix + markers[-1])):
+        return False
+    return stamp in ([], [marker_stamp(job / markers[-1])])  # release 0.4.0 wrote no stamp
 
 
-def _state_of(tasks: Sequence[Task]) -> State:
-    states = [task.state for task in tasks]
-    if State.ERROR in states:
-        return State.ERROR
-    for state in states:
-        if state.is_stopped:
-            return state
-    if State.RESUMABLE in states:
-        return State.RESUMABLE
-    return State.ACTIVE
+def _state(job: Path, files: set[str], tasks: Sequence[Task]) -> State:
+    """Return the state of a job that has no `finished` marker of its own."""
+    markers = [job / file for file in files if file.startswith("finished.")]
+    if "hold" in files:
+        return State.HOLD
+    if not tasks:  # we cannot tell whether the finished tasks were the last
+        return State.UNKNOWN if markers else State.ACTIVE
+    state = state_of_job(tasks)
+    if state is State.RETRY_ERROR and any(map(is_recent, markers)):
+        return State.UNKNOWN  # to Sisyphus, a task that has only just finished may still run
+    return state
 
 
 def _has_a_known_error(report: JobReport) -> bool:
@@ -136,6 +166,7 @@ def _is_distributed(config: str, saved: SavedJob) -> bool:
 
 
 def _assignments(node: ast.AST) -> list[tuple[ast.AST | None, ast.AST]]:
+    """Return each name with its value, from an assignment or the entries of a dict."""
     if isinstance(node, ast.Dict):
         return list(zip(node.keys, node.values))
     if isinstance(node, ast.Assign):

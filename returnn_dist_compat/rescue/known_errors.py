@@ -22,8 +22,10 @@ from .errors import (
     Kind,
     Near,
     Not,
+    OwnShareOfGpu,
     RaisedIn,
     RaisedJustBelow,
+    RanksDisagree,
 )
 
 
@@ -45,6 +47,23 @@ _NUMPY_VALUE = [
     Near("GLOBAL numpy.core.multiarray.", "GLOBAL numpy._core.multiarray.", "GLOBAL numpy.dtype "),
     Not(InCallOfLoad("weights_only=True")),  # the caller's own choice, which no fix overrides
 ]
+_PLAIN_HOLDER = [
+    Near("GLOBAL argparse.Namespace ", "GLOBAL types.SimpleNamespace ", "GLOBAL optparse.Values "),
+    Not(InCallOfLoad("weights_only=True")),
+]
+_NO_LOOP = ["There is no current event loop"]
+_NO_GPU_MEMORY = [
+    "CUDA out of memory",
+    "CUDA error: out of memory",
+    "'out of memory'",
+    "CUBLAS_STATUS_ALLOC_FAILED",
+]
+_NCCL_FAULT = ["ncclSystemError", "unhandled system error"]
+_NCCL_SEGMENT = ["creating shared memory segment /dev/shm/nccl", "failed to extend /dev/shm/nccl"]
+_MISSING_IN_TORCH = [  # C++ names of functions and of const methods, in its three namespaces
+    f"undefined symbol: _ZN{const}{it}" for const in ("", "K") for it in ("2at", "3c10", "5torch")
+]
+_WATCHDOG = "Watchdog caught collective operation timeout"
 _STRICT = ["Weights only load failed"]
 _NO_NP = "name 'np' is not defined"
 _NO_ARRAY = "name 'array' is not defined"
@@ -76,6 +95,10 @@ _BEFORE_2023_11_15 = ["0", "10", "110", *(f"111{day}" for day in range(5))]
 _AGAIN = "Submit the job again. A training goes on from its last checkpoint."
 _TRUST = f"If you trust the file, set TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1 for the job. {HOW_TO_SET}"
 _OTHER_LOGS = "Read the logs of the other ranks and nodes."
+_ONTO_GPU_0 = (
+    "every rank loads a checkpoint onto GPU 0, as `torch.load` does without a `map_location`"
+)
+_LARGER_GPU = "Use a GPU with more memory. Leave the batch size, which is hashed."
 _NEWER_DRIVER = "Update the driver, or install a build of torch for an older CUDA."
 _MORE_SHARED_MEMORY = (
     "Give the job or its container a larger /dev/shm, or see what else fills it on that node. "
@@ -92,6 +115,22 @@ _CURED = [
         evidence=[CalledBy(*_RETURNN, callee=_LOAD), *_NUMPY_VALUE],
         fix="checkpoints",
         advice=_TRUST,
+    ),
+    Error(
+        name="torch.load refuses a `Namespace` in a checkpoint, such as fairseq's",
+        symptoms=_STRICT,
+        evidence=[CalledBy(*_RETURNN, callee=_LOAD), *_PLAIN_HOLDER],
+        fix="checkpoints",
+        advice=_TRUST,
+        since="0.5.0",
+    ),
+    Error(
+        name="a recipe's torch.load refuses a `Namespace`",
+        symptoms=_STRICT,
+        evidence=[Below(*_RETURNN, *WORKER), *_PLAIN_HOLDER],
+        fix="recipe_loads",
+        advice=_TRUST,
+        since="0.5.0",
     ),
     Error(
         name="torch.load refuses the optimizer's options",
@@ -237,9 +276,24 @@ _CURED = [
     ),
     Error(
         name="Python 3.14 makes no event loop",
-        symptoms=["There is no current event loop"],
+        symptoms=_NO_LOOP,
+        evidence=[Below("sisyphus/loader.py"), Below(*(f"python3.{it}/" for it in range(14, 20)))],
+        fix="event_loop",
+    ),
+    Error(
+        name="something, such as IPython, has unset the event loop, or this thread has none",
+        symptoms=_NO_LOOP,
+        evidence=[Below("sisyphus/loader.py"), Below(*(f"python3.{it}/" for it in range(8, 14)))],
+        fix="event_loop",
+        since="0.5.0",
+    ),
+    Error(
+        name="Sisyphus finds no event loop: this Python is 3.14 or later, or else something such "
+        "as IPython has unset it",
+        symptoms=_NO_LOOP,
         evidence=[Below("sisyphus/loader.py")],
         fix="event_loop",
+        since="0.5.0",
     ),
     Error(
         name="a job's stack trace cannot be saved",
@@ -345,6 +399,14 @@ _OUR_REFUSALS = [
         "prefix) do not work for gloo.",
     ),
     Error(
+        name="gloo was told to reach another rank on loopback, and nothing listens there",
+        symptoms=["connect [127.", "remote=[127."],
+        evidence=[InLine("Connection refused"), Not(InLine("[returnn_dist_compat:"))],
+        advice="On several nodes, a host's name resolves to loopback, so gloo has given the other "
+        "nodes a wrong address: set GLOO_SOCKET_IFNAME, or mend /etc/hosts. On one node, that rank "
+        "has died: read its log.",
+    ),
+    Error(
         name="the ranks cannot reach each other at gloo's addresses",
         symptoms=_ours(
             "gloo-unreachable",
@@ -441,13 +503,13 @@ _CLUSTER_AND_HARDWARE = [
         name="the job was preempted or requeued",
         symptoms=["DUE TO PREEMPTION", "DUE TO JOB REQUEUE"],
         advice=_AGAIN,
-        kind=Kind.ENDED,
+        kind=Kind.PREEMPTED,
     ),
     Error(
         name="a node has failed",
         symptoms=["DUE TO NODE FAILURE", "Node failure on "],
         advice=_AGAIN,
-        kind=Kind.ENDED,
+        kind=Kind.PREEMPTED,
     ),
     Error(
         name="the job was killed for lack of memory",
@@ -459,18 +521,50 @@ _CLUSTER_AND_HARDWARE = [
             "Exceeded job memory limit",
         ],
         advice="Ask the scheduler for more memory.",
-        kind=Kind.KILLED,
+        kind=Kind.OUT_OF_MEMORY,
     ),
     Error(
-        name="the GPU's memory is used up",
-        symptoms=[
-            "CUDA out of memory",
-            "CUDA error: out of memory",
-            "'out of memory'",
-            "CUBLAS_STATUS_ALLOC_FAILED",
-        ],
-        advice="Use a GPU with more memory, and see that no other job is on it. Leave the batch "
-        "size, which is hashed.",
+        name="someone has cancelled the job or its step",
+        symptoms=[" CANCELLED AT "],
+        evidence=[InLine("*** JOB ", "*** STEP "), Not(InLine(" DUE TO "))],
+        advice="`sacct -j ID -o State%30` says who. srun also cancels a step when one of its tasks "
+        "has failed, so read the logs of any other nodes.",
+        kind=Kind.CANCELLED,
+    ),
+    Error(
+        name="torchrun was sent SIGHUP, as when its terminal closes",
+        symptoms=["got signal: 1"],
+        evidence=[Not(InLine(*(f"got signal: 1{digit}" for digit in string.digits)))],
+        advice=f"Run it in tmux, or under the scheduler: torchrun overrides nohup. {_AGAIN}",
+        kind=Kind.TRANSIENT,
+    ),
+    Error(
+        name="other processes hold the GPU onto which this one loads a checkpoint",
+        symptoms=_NO_GPU_MEMORY,
+        evidence=[OwnShareOfGpu(below=0.5), Below("torch/serialization.py")],
+        advice=f"This process holds little of it. In a distributed training, {_ONTO_GPU_0}: give "
+        'that call `map_location="cpu"`, in code that is not hashed. Otherwise nvidia-smi shows '
+        "which job is on that GPU.",
+    ),
+    Error(
+        name="other processes hold most of the GPU's memory",
+        symptoms=_NO_GPU_MEMORY,
+        evidence=[OwnShareOfGpu(below=0.5)],
+        advice="This process holds little of it. nvidia-smi shows whether they are another job's, "
+        f"or ranks of this one, as when {_ONTO_GPU_0}.",
+    ),
+    Error(
+        name="this process needs more memory than its GPU has",
+        symptoms=_NO_GPU_MEMORY,
+        evidence=[OwnShareOfGpu(at_least=0.85)],
+        advice=_LARGER_GPU,
+    ),
+    Error(
+        name="the GPU's memory is used up, by this process or by others",
+        symptoms=_NO_GPU_MEMORY,
+        advice="Run nvidia-smi while the job starts. If it shows several processes on one GPU, "
+        f"another job is there, or {_ONTO_GPU_0}. If it shows one, the job is too large. "
+        f"{_LARGER_GPU}",
     ),
     Error(
         name="the host's memory is used up",
@@ -543,6 +637,19 @@ _CLUSTER_AND_HARDWARE = [
         advice="Run it with CUDA_LAUNCH_BLOCKING=1, so that the traceback shows the call.",
     ),
     Error(
+        name="NCCL cannot make its shared memory, as /dev/shm is too small",
+        symptoms=[*_NCCL_SEGMENT, *_NCCL_FAULT],
+        evidence=[InLog(*_NCCL_SEGMENT)],
+        advice="Give the job or its container a larger /dev/shm. With NCCL_SHM_DISABLE=1, NCCL "
+        "needs none, and may be slower.",
+    ),
+    Error(
+        name="a socket's path is too long, as when multiprocessing makes one in a long TMPDIR",
+        symptoms=["AF_UNIX path too long", "EOFError"],  # the parent's, when its manager has died
+        evidence=[InLog("AF_UNIX path too long")],
+        advice=f"Set TMPDIR to a path of at most 70 characters. {HOW_TO_SET}",
+    ),
+    Error(
         name="/dev/shm is too small",
         symptoms=[_NO_SPACE],
         evidence=[InLine("</torch_", "/dev/shm", "shared memory")],
@@ -561,7 +668,7 @@ _CLUSTER_AND_HARDWARE = [
     ),
     Error(
         name="a system call has failed, as when NCCL cannot use the network or shared memory",
-        symptoms=["ncclSystemError", "unhandled system error"],
+        symptoms=_NCCL_FAULT,
         advice="Set NCCL_DEBUG=INFO, and check NCCL_SOCKET_IFNAME and /dev/shm.",
     ),
     Error(
@@ -599,6 +706,15 @@ _IN_THE_TRAINING = [
         keeps_hash=False,
     ),
     Error(
+        name="under DDP, a parameter is used in several reentrant backward passes, or outside "
+        "`forward`",
+        symptoms=["Expected to mark a variable ready only once"],
+        advice="TORCH_DISTRIBUTED_DEBUG=DETAIL names the parameter. With gradient checkpointing, "
+        "pass `use_reentrant=False`. Otherwise use the parameter only inside the model's "
+        '`forward`, or add `"options": {"static_graph": True}` to `torch_distributed`.',
+        keeps_hash=False,
+    ),
+    Error(
         name="the optimizer's file of the last epoch is missing",
         symptoms=["No such file or directory", "not found"],
         evidence=[InLine(".opt.pt"), InLine("FileNotFoundError", "Optimizer")],
@@ -624,7 +740,7 @@ _IN_THE_TRAINING = [
     ),
     Error(
         name="the ranks have made different collectives, or passed tensors of different sizes",
-        symptoms=_MISMATCH,
+        symptoms=[*_MISMATCH, "Detected mismatch between collectives"],
         advice="Run it with TORCH_DISTRIBUTED_DEBUG=DETAIL, which names each rank's call.",
     ),
 ]
@@ -655,8 +771,8 @@ _OLD_RETURNN = [
         name="RETURNN before 2025-06-30 takes the digits after a path's last dot for the epoch",
         symptoms=["AssertionError"],
         evidence=[
-            RaisedIn("returnn/engine/", "returnn/torch/engine.py"),
-            Near("epoch >"),
+            RaisedIn("returnn/torch/data/returnn_dataset_wrapper.py"),
+            Near("_dataset.epoch is not None"),
             InLog(*(f"Job.0{letter}" for letter in string.ascii_letters + "0")),
         ],
         advice="Load the checkpoint by a link with a name such as `epoch.001.pt`, in a `tk.Path` "
@@ -689,6 +805,26 @@ _THE_JOBS_PYTHON = [
         ],
         advice="Install `numpy<2` for the job's Python, or update that module. torch works with "
         "numpy 2 from 2.3.",
+    ),
+    Error(
+        name="torch 2.7 has dropped the argument `verbose` from its learning-rate schedulers",
+        symptoms=["got an unexpected keyword argument 'verbose'"],
+        evidence=[Near("lr_scheduler", "LR.__init__", "ReduceLROnPlateau", "WarmRestarts")],
+        advice="Leave the argument out, in code that is not hashed, or use torch 2.6.",
+    ),
+    Error(
+        name="an extension was built for another torch",
+        symptoms=[*_MISSING_IN_TORCH, "Could not load this library"],
+        evidence=[InLog(*_MISSING_IN_TORCH)],
+        advice="Build the library that the line names again, or install its release for this "
+        "torch.",
+    ),
+    Error(
+        name="torch has found an NCCL, or another CUDA library, that is too old for it",
+        symptoms=[f"undefined symbol: {it}" for it in ("nccl", "cu", "__nvJitLink", "nvshmem")],
+        evidence=[InLine("libtorch", "libc10", "libcu")],
+        advice="`ldd` on the library that the line names shows where the older one lies. Take its "
+        "folder out of LD_LIBRARY_PATH, or reinstall torch with its nvidia-* packages.",
     ),
     Error(
         name="this torch has no libuv",
@@ -746,10 +882,17 @@ _ECHOES = [
         kind=Kind.ECHO,
     ),
     Error(
-        name="a rank never came to a collective: it is slow, hangs or has died",
+        name="the ranks have come to different collectives at the same sequence number",
+        symptoms=[_WATCHDOG],
+        evidence=[RanksDisagree()],
+        advice="No timeout helps. Look for a branch that only some ranks take, or a tensor whose "
+        "size differs. TORCH_DISTRIBUTED_DEBUG=DETAIL stops at the first such call.",
+    ),
+    Error(
+        name="a rank never came to a collective: it is slow, hangs, has died, or made another call",
         symptoms=[
             *_GLOO_TIMEOUT,
-            "Watchdog caught collective operation timeout",
+            _WATCHDOG,
             "watchdog got stuck",
             "watchdog hang",
             "NCCL operation timed out",
@@ -762,7 +905,8 @@ _ECHOES = [
             InLine("ms for", "atchdog", "NCCL", "rank", "Rank", "Operation timed out after"),
             Not(InLine("milliseconds with")),
         ],
-        advice=f"{_OTHER_LOGS} If rank 0 was only evaluating, the job needs a longer {TIMEOUT}.",
+        advice=f"{_OTHER_LOGS} If they show another OpType at the same SeqNum, no timeout helps. "
+        f"If rank 0 was only evaluating, the job needs a longer {TIMEOUT}.",
         kind=Kind.ECHO,
     ),
     Error(
@@ -809,6 +953,12 @@ _ECHOES = [
         name="another process of the job has died of SIGKILL",
         symptoms=["Signal 9 (SIGKILL)", "Return-Code: -9"],
         advice="Ask the scheduler, or the node's kernel log, whether memory ran out.",
+        kind=Kind.ECHO,
+    ),
+    Error(
+        name="torchrun was told to stop, by the scheduler, `kill` or Ctrl-C",
+        symptoms=["SignalException: Process "],
+        advice="Ask the scheduler why the job has ended.",
         kind=Kind.ECHO,
     ),
     Error(

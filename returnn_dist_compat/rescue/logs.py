@@ -13,8 +13,8 @@ from ..hooking.report import PREFIX, as_action
 from ..sisyphus import banner
 from ..sisyphus.banner import Banner
 from ..sisyphus.files import SIZE_LIMIT
-from .errors import InLog
-from .events import CONTEXT, Cause, Event, is_an_exception, what_has_ended_the_job
+from .errors import InLog, Kind
+from .events import CONTEXT, Cause, Event, is_an_exception, scheduler_ends, what_has_ended_the_job
 from .known_errors import KNOWN_ERRORS
 
 # Words that say something about an attempt, wherever they stand in it.
@@ -22,21 +22,25 @@ RAN_WITH_US = (PREFIX, "dist_compat/")
 WAS_REDIRECTED = as_action("sisyphus_jobs", "")
 HAS_BEGUN = "Starting subtask for"
 HAS_ENDED = "Max resources: "
+WAS_CANCELLED = "error: *** JOB "
+HAS_FAILED = ("Job failed, traceback:", "Executed command failed:")
+NAMES_A_SCRIPT = ("/rnn.py", "/tools/")
 HAS_FINISHED = "Job finished successfully"
 IS_TRUSTED = "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD detected"
 
 _CHUNK = 4 << 20
 _MOST_ERRORS = 100  # that are looked at, at either end of the log
 _MOST_ALIKE = 8  # lines that differ only in their numbers, at either end
+_BEFORE_THE_COMMAND = "ERROR: Cmd: "
+_LONGEST_FACT = 8000  # characters that are kept from the place of a fact
 _NEW_ATTEMPT = "Start Job: "  # Sisyphus may append each attempt to the same log
 _BEFORE_A_NODE = ("Node failure on ", "Hostname: ", ", node='")  # the most telling first
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,40}[mK]")
 _NODE = re.compile(r"[^\s']{1,255}")
-# What only says that something else has failed.
+# Lines that only say that something else has failed.
 _NO_CAUSE = (
     "ChildFailedError",
     "CalledProcessError",
-    "SignalException",
     f"{PREFIX}warning",
     " = <local>",
     " = <global>",
@@ -52,6 +56,7 @@ def _shape(text: str) -> bytes:
 
 
 def _by_shape(phrases: set[str]) -> dict[bytes, list[str]]:
+    """Group the phrases that look the same to the quick search."""
     found: dict[bytes, list[str]] = {}
     for phrase in phrases:
         found.setdefault(_shape(phrase), []).append(phrase)
@@ -60,7 +65,8 @@ def _by_shape(phrases: set[str]) -> dict[bytes, list[str]]:
 
 _SYMPTOMS: set[bytes] = set()
 _facts = {*RAN_WITH_US, WAS_REDIRECTED, HAS_BEGUN, HAS_ENDED, HAS_FINISHED, IS_TRUSTED}
-_facts.update([banner.START, *_BEFORE_A_NODE])
+_facts.update([banner.START, *_BEFORE_A_NODE, _BEFORE_THE_COMMAND, WAS_CANCELLED])
+_facts.update([*HAS_FAILED, *NAMES_A_SCRIPT])
 for _error in KNOWN_ERRORS:
     _SYMPTOMS.update(map(_shape, _error.symptoms))
     _facts.update(_error.words_of(InLog))
@@ -75,9 +81,13 @@ class Reading(NamedTuple):
     banner: Banner | None = None
     node: str | None = None
     last_lines: tuple[str, ...] = ()
+    command: str = ""  # the one that has failed, as Sisyphus prints it
+    scheduler_ends: AbstractSet[Kind] = frozenset()
 
 
 class _Attempt:
+    """Collects the errors and the facts of one attempt, a part of the log at a time."""
+
     def __init__(self) -> None:
         self._events: list[Event] = []
         self._facts: dict[str, str] = {}  # each with the start of the text at its first place
@@ -89,9 +99,7 @@ class _Attempt:
         words = b" ".join(set(b" ".join(distinct).split()))
         self._note_facts(text, words)
         indices = _telling_lines(shapes, distinct, words)
-        lines = []
-        if indices:  # most of a log has none, and is spared the split
-            lines = text[start:].split("\n")
+        lines = text[start:].split("\n") if indices else []  # most of a log is spared the split
         position = start
         for previous, index in zip([0, *indices], indices):
             position += sum(map(len, lines[previous:index])) + index - previous
@@ -104,26 +112,31 @@ class _Attempt:
                 event.end -= max(0, len(text) - CONTEXT)  # where it lies in the next text
 
     def _note_facts(self, text: str, words: bytes) -> None:
+        """`words` are the text's distinct words without digits, which rule most facts out."""
         for shape, facts in _FACTS.items():
             if not _may_hold(words, shape):
                 continue
             for fact in facts:
                 if fact not in self._facts and (place := text.find(fact)) >= 0:
-                    self._facts[fact] = text[place : place + 1000]
+                    self._facts[fact] = text[place : place + _LONGEST_FACT]
 
     def reading(self, end_of_the_text: str) -> Reading:
-        cause = None
-        if HAS_FINISHED not in self._facts:
-            cause = what_has_ended_the_job(self._events, self._facts)
+        """Sum the attempt up, once all of it has been searched."""
+        has_finished = HAS_FINISHED in self._facts
+        cause = None if has_finished else what_has_ended_the_job(self._events, self._facts)
+        command = self._facts.get(_BEFORE_THE_COMMAND, "").partition("\n")[0]
         return Reading(
             cause=cause,
             facts=frozenset(self._facts),
             banner=Banner.parse(self._facts.get(banner.START, "")),
             node=self._node(cause),
             last_lines=_last_telling_lines(end_of_the_text),
+            command=command[len(_BEFORE_THE_COMMAND) :].strip(),
+            scheduler_ends=scheduler_ends(self._events, self._facts),
         )
 
     def _node(self, cause: Cause | None) -> str | None:
+        """Return the name of the node on which the attempt has failed, or else has run."""
         places = [self._facts[it][len(it) :] for it in _BEFORE_A_NODE if it in self._facts]
         if cause and " CANCELLED" in cause.line:
             places.append(cause.line.partition(" ON ")[2])
@@ -134,6 +147,7 @@ class _Attempt:
 
 
 def _may_hold(words: bytes, shape: bytes) -> bool:
+    """Say whether a text with these words can hold the phrase. That is quicker than a search."""
     return all(word in words for word in shape.split())
 
 
@@ -160,6 +174,7 @@ def _telling_lines(shapes: list[bytes], distinct: set[bytes], words: bytes) -> l
 
 
 def _last_telling_lines(text: str) -> tuple[str, ...]:
+    """Return the last five lines, without rules and Sisyphus's own reports."""
     lines = (line[:300] for line in reversed(text.splitlines()) if line.strip(" \t=#-"))
     last = itertools.islice(itertools.filterfalse(_NOT_TELLING.search, lines), 5)
     return tuple(reversed(list(last)))
@@ -191,10 +206,8 @@ def _start_of_the_last_attempt(text: str) -> int | None:
     start = text.rfind(_NEW_ATTEMPT)
     if start < 0:
         return None
-    with_banner = text.rfind(banner.START, max(0, start - 1000), start)  # which comes just before
-    if with_banner >= 0:
-        return with_banner
-    return start
+    with_banner = text.rfind(banner.START, max(0, start - 1000), start)  # our line comes first
+    return with_banner if with_banner >= 0 else start
 
 
 def read_end(log: Path) -> Reading:

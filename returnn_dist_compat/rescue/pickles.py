@@ -29,7 +29,10 @@ class Opaque:
 class SavedJob(NamedTuple):
     """What we need to know of a saved job, in any format."""
 
+    id: str = ""
     has_root: bool = False
+    root: str = ""  # its `returnn_root`, if we can read the path
+    pythons: Sequence[str] = ()
     has_distributed_options: bool = False  # among the values of its config
     package: str | None = None  # the copy of this package that the job runs with
     release: str | None = None  # of that copy
@@ -41,13 +44,20 @@ class SavedJob(NamedTuple):
 def read_saved_job(job: Path) -> SavedJob:
     """Read a job's `job.save`. If that is missing, damaged or too large, go by its `info` file."""
     try:
-        return _saved_job(*_follow(_content(job)))
+        return _saved_job(job, *_follow(_pickled_job(job)))
     except Exception:
-        return SavedJob(has_root=read_parameters(job).get("returnn_root", "None") != "None")
+        given = {name: text for name, text in read_parameters(job).items() if text != "None"}
+        pythons = [text for name, text in given.items() if job_values.names_a_python(name)]
+        root = given.get("returnn_root", "")
+        return SavedJob(os.path.abspath(job).rpartition("/work/")[2], bool(root), root, pythons)
 
 
-def _saved_job(entry: Opaque | None, job: Opaque) -> SavedJob:
+def _saved_job(folder: Path, entry: Opaque | None, job: Opaque) -> SavedJob:
+    """Pick the facts that we need out of a job's attributes, and out of our entry."""
     attributes = _attributes_of(job)
+    job_id = attributes.get("_sis_id_cache", "")
+    work = os.path.realpath(folder).rpartition(job_id or "/")[0]
+    pythons = [value for name, value in attributes.items() if job_values.names_a_python(name)]
     names = _names_of_the_entry(entry, attributes)
     own = {}
     for kind in ("set_vars", "set_vars_verbatim"):
@@ -62,7 +72,10 @@ def _saved_job(entry: Opaque | None, job: Opaque) -> SavedJob:
     ]
     folders = [_path_in(path) for path in attributes.get("_sis_output_dirs", [])]
     return SavedJob(
+        id=job_id,
         has_root=attributes.get("returnn_root") is not None,
+        root=_whole_path_in(attributes.get("returnn_root"), work),
+        pythons=[_whole_path_in(python, work) for python in pythons],
         has_distributed_options=options != [None, None],
         package=names.get("package"),
         release=names.get("release"),
@@ -79,6 +92,7 @@ def _attributes_of(job: Opaque) -> dict[str, Any]:
 
 
 def _names_of_the_entry(entry: Opaque | None, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the package, the release and the variables that we have saved, in any format."""
     if entry is None:
         entry = attributes.get(saved_job.FORMAT_3)
     if entry is not None:
@@ -87,9 +101,7 @@ def _names_of_the_entry(entry: Opaque | None, attributes: Mapping[str, Any]) -> 
     root = _path_in(attributes.get("returnn_root"))
     if not old_formats.is_hooked_root(root):
         return {}
-    if OUR_FOLDER in root:
-        return {"package": root, "release": "0.2.0"}
-    return {"package": root, "release": "0.1.0"}
+    return {"package": root, "release": "0.2.0" if OUR_FOLDER in root else "0.1.0"}
 
 
 def _inside(value: Any, *names: str, otherwise: Any = None) -> Any:
@@ -114,6 +126,12 @@ def _path_in(value: object) -> str:
     return str(_inside(value, "path", otherwise=""))
 
 
+def _whole_path_in(value: object, work: str) -> str:
+    """An older Sisyphus saves a job's output by that job, and the path inside its output folder."""
+    creator = _inside(value, "creator", "_sis_id_cache")
+    return os.path.join(work, creator, "output", _path_in(value)) if creator else _path_in(value)
+
+
 def _inside_output(path: str, attributes: Mapping[str, Any]) -> str:
     """A newer Sisyphus saves an output by its absolute path."""
     if not os.path.isabs(path):
@@ -121,7 +139,8 @@ def _inside_output(path: str, attributes: Mapping[str, Any]) -> str:
     return path.partition(attributes["_sis_id_cache"])[2].partition("/output/")[2]
 
 
-def _content(job: Path) -> bytes:
+def _pickled_job(job: Path) -> bytes:
+    """Return the pickle in a job's `job.save`, which may lie in its archive."""
     if os.path.isfile(job / "job.save"):
         with gzip.open(job / "job.save") as file:
             return read_up_to_limit(file)
@@ -157,15 +176,18 @@ def _follow(content: bytes) -> tuple[Opaque | None, Opaque]:
 
 
 def _take_operands(takes: list[Any], stack: list[Any], marks: list[int]) -> list[Any]:
-    first = len(stack) - len(takes)
+    """Pop what an instruction `takes`. With a mark among that, it takes all above the mark too."""
     if pickletools.markobject in takes:
         first = marks.pop() - takes.index(pickletools.markobject)
+    else:
+        first = len(stack) - len(takes)
     operands = stack[first:]
     del stack[first:]
     return operands
 
 
 def _result(instruction: str, argument: object, operands: list[Any]) -> object:
+    """Return what an instruction leaves on the stack: plain data, or else an `Opaque`."""
     if instruction.startswith(("SETITEM", "APPEND", "ADDITEMS", "BUILD")):
         _fill(instruction, operands[0], operands[1:])
         return operands[0]
@@ -183,6 +205,7 @@ def _result(instruction: str, argument: object, operands: list[Any]) -> object:
 
 
 def _fill(instruction: str, target: object, parts: list[Any]) -> None:
+    """Add entries to a dict, items to a list, or the state to an object."""
     if isinstance(target, dict):
         target.update(pair for pair in zip(parts[::2], parts[1::2]) if isinstance(pair[0], str))
     elif isinstance(target, list):

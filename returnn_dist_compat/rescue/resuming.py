@@ -7,16 +7,17 @@ repeated. The markers go last, so they hold the manager off until a plan is comp
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from pathlib import Path
-from typing import Mapping, NamedTuple, Sequence
+from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from ..sisyphus.files import replace_file
-from .job_folder import PLAN, JobReport
+from .job_folder import PLAN, JobReport, marker_stamp
 from .submissions import read_submissions, without_tries
 from .tasks import ASIDE
-from .verdicts import has_leftovers
+from .verdicts import needs_a_clean_start
 
 # A clean start leaves what Sisyphus sets up anyway, a user's `hold`, and our folder of format 1.
 _STAYS = ("job.save", "info", "input", "engine", "hold", "dist_compat")
@@ -32,16 +33,28 @@ class Plan(NamedTuple):
     histories: Mapping[str, str]  # the new text of a `submit_log` that is among the names
 
 
+@contextlib.contextmanager
+def locked(job: Path) -> Iterator[None]:
+    """Keep two calls of `resume` apart in one job, on a file system that has locks."""
+    import fcntl
+
+    with open(job / "job.save", "rb+") as file:  # NFS locks only a file that is open for writing
+        with contextlib.suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
 def plan_for(report: JobReport) -> Plan:
     """Return the plan that an earlier call has left half done, or else a new one."""
     job = report.path
     if report.is_half_resumed:
-        return Plan(*json.loads((job / PLAN).read_bytes()))
+        return Plan(*json.loads((job / PLAN).read_bytes())[: len(Plan._fields)])
     files = set(os.listdir(job))
     markers = [task.file("error") for task in report.stopped]
     prefix = _next_prefix(files)
-    if any(has_leftovers(job, task) for task in report.stopped):
-        names = [it for it in files - {*_STAYS, *markers} if not it.startswith((".", ASIDE))]
+    if needs_a_clean_start(report):
+        to_move = files.difference(_STAYS, markers)
+        names = [it for it in to_move if not it.startswith((".", ASIDE))]
         outputs = [f"output/{folder}" for folder in report.saved.output_folders]
         return Plan(prefix, sorted(names), markers, ["work", "output", *outputs], {})
 
@@ -61,6 +74,7 @@ def plan_for(report: JobReport) -> Plan:
 
 
 def _next_prefix(files: set[str]) -> str:
+    """Return the first "before_resume.N." that no file has."""
     count = 1
     while any(file.startswith(f"{ASIDE}.{count}.") for file in files):
         count += 1
@@ -69,10 +83,10 @@ def _next_prefix(files: set[str]) -> str:
 
 def carry_out(job: Path, plan: Plan) -> None:
     """Do each step of a plan that is not done yet."""
-    for marker in plan.markers:
+    for marker in plan.markers:  # a plan names only tasks that have ended for certain
         if not os.path.lexists(job / marker) and not os.path.lexists(job / (plan.prefix + marker)):
             (job / marker).touch()
-    replace_file(job / PLAN, json.dumps(plan).encode())
+    replace_file(job / PLAN, json.dumps([*plan, marker_stamp(job / plan.markers[-1])]).encode())
     for name in plan.names:
         _move_aside(job, plan.prefix, name)
     for name, text in plan.histories.items():

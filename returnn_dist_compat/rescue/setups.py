@@ -18,9 +18,9 @@ IMPORT = f"import {_PACKAGE} in settings.py"
 class Import(enum.Enum):
     """How far the import reaches."""
 
-    NOT_SEEN = enum.auto()  # it may still be deep in a recipe, or installed for a new manager
-    IN_A_CONFIG = enum.auto()  # the jobs that have a `returnn_root`
-    EVERYWHERE = enum.auto()  # every worker: it is in settings.py, or the manager has an install
+    NOT_SEEN = enum.auto()  # the import may still be deep in a recipe, or in a new install
+    IN_A_CONFIG = enum.auto()  # reaches the jobs that have a `returnn_root`
+    EVERYWHERE = enum.auto()  # reaches every worker, from settings.py or an install
 
 
 def import_for(job: Path) -> Import:
@@ -40,6 +40,7 @@ def steps_for(job: Path, *steps: str) -> str:
 
 @functools.lru_cache(None)
 def _import_at(folder: Path) -> Import:
+    """Say where the setup at or above this folder imports the package."""
     if (folder / IN_EVERY_WORKER).exists():
         return Import.EVERYWHERE
     if not (folder / "settings.py").exists():

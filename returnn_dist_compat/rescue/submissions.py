@@ -9,7 +9,7 @@ from typing import Any, Collection, NamedTuple
 
 from ..sisyphus.files import read_text
 
-_LONGEST_LITERAL = 100_000  # characters; parsing takes a hundred times the memory of the text
+_LONGEST_LITERAL = 1_000_000  # characters; parsing takes a hundred times the memory of the text
 _NO_REQUIREMENTS = ("engine_info", "engine_name", "completed_fraction")
 
 
@@ -30,12 +30,15 @@ def read_submissions(job: Path, task: str) -> list[Submission]:
     return submissions
 
 
+def is_real(entry: dict[str, Any]) -> bool:
+    """Say whether an entry went to the queue. Those that `without_tries` keeps have not."""
+    return entry.get("completed_fraction") != -1
+
+
 def read_usage(path: Path) -> dict[str, Any]:
     """Return what a worker has last noted of itself, or nothing."""
     value = _literal(read_text(path))
-    if isinstance(value, dict):
-        return value
-    return {}
+    return value if isinstance(value, dict) else {}
 
 
 def without_tries(submissions: list[Submission], numbers: Collection[int]) -> list[Submission]:
@@ -44,27 +47,31 @@ def without_tries(submissions: list[Submission], numbers: Collection[int]) -> li
     Sisyphus compares the first submission with the last, to carry on with requirements that it has
     raised. So those two stay where they differ.
     """
+    freed = set(numbers)
     kept = []
-    for submission in submissions:
-        if others := sorted(set(submission.numbers) - set(numbers)):
-            kept.append(Submission(others, submission.entry))
-    # This keeps an entry out of Sisyphus's count. Sisyphus of 2023 records no progress, and would
-    # take the key for a change in the recipe.
-    not_counted = {}
-    if any("completed_fraction" in entry for _, entry in submissions):
-        not_counted["completed_fraction"] = -1
-    for number in numbers:
-        own = [_requirements(entry) for ids, entry in submissions if number in ids]
-        if own[:1] != own[-1:]:
+    requirements: dict[int, list[dict[str, Any]]] = {}
+    for submitted, entry in submissions:
+        if others := sorted(set(submitted) - freed):
+            kept.append(Submission(others, entry))
+        for number in freed.intersection(submitted):
+            requirements.setdefault(number, []).append(_requirements(entry))
+    # A progress of -1 keeps an entry out of Sisyphus's count. Sisyphus of 2023 records no progress,
+    # and would take the key for a change in the recipe.
+    has_progress = any("completed_fraction" in entry for _, entry in submissions)
+    not_counted = {"completed_fraction": -1} if has_progress else {}
+    for number, own in sorted(requirements.items()):
+        if own[0] != own[-1]:
             kept += [Submission([number], {**entry, **not_counted}) for entry in (own[0], own[-1])]
     return kept
 
 
 def _requirements(entry: dict[str, Any]) -> dict[str, Any]:
+    """Return what a submission has asked of the queue, such as memory and time."""
     return {key: value for key, value in entry.items() if key not in _NO_REQUIREMENTS}
 
 
 def _literal(text: str) -> object:
+    """Return the value of a Python literal, or None if the text is none."""
     if len(text) < _LONGEST_LITERAL:
         with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
             return ast.literal_eval(text)

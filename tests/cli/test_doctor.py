@@ -39,7 +39,7 @@ from returnn_dist_compat.sisyphus import package_copy, saved_job
 
 pytestmark = pytest.mark.torch
 DOCTOR = ["-m", "returnn_dist_compat", "doctor"]
-MINI_MODEL = TESTS / "sisyphus/pipeline/mini_model.py"
+MINI_MODEL = TESTS / "sisyphus/programs/pipeline/mini_model.py"
 MINI_TRAINING = "#!rnn.py\ndevice, model, num_epochs = 'cpu', 'epoch', 2\n"
 OLD_JOB = ROOT / "tests/data/torch-2.5.1-numpy-1"
 strict = pytest.mark.skipif(torch_version() < (2, 6), reason="this torch loads any file")

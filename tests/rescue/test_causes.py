@@ -77,3 +77,64 @@ def test_slurms_last_words_name_the_node():
 def test_a_traceback_without_its_first_line_is_still_evidence():
     frames = traceback(BACKEND, "/setup/own.py run").partition("\n")[2]
     assert read(frames).cause.is_below("own.py")
+
+
+def watchdog(rank, number, kind, size=8):
+    work = f"WorkNCCL(SeqNum={number}, OpType={kind}, NumelIn={size}, NumelOut=8)"
+    return f"[rank{rank}]:[Rank {rank}] Watchdog caught collective operation timeout: {work}\n"
+
+
+def out_of_memory(allocated, *frames):
+    figures = f"(GPU 0; 11.17 GiB total capacity; {allocated} already allocated; 17.19 MiB free)"
+    return traceback(
+        f"RuntimeError: CUDA out of memory. Tried to allocate 20.00 MiB {figures}", *frames
+    )
+
+
+DESERIALIZE = "/torch/serialization.py _cuda_deserialize"
+CANCELLED = "slurmstepd: error: *** STEP 10.0 ON node1 CANCELLED AT 2024-01-01T12:00:00 ***\n"
+SIGNAL = "torch.distributed.elastic.multiprocessing.api.SignalException: Process 70 got signal: "
+NO_LOOP = "RuntimeError: There is no current event loop in thread 'MainThread'."
+LOADER = "/s/sisyphus/loader.py __init__"
+
+
+@pytest.mark.parametrize(
+    "log, name",
+    [
+        (out_of_memory("962.69 MiB", DESERIALIZE), "onto which this one loads a checkpoint"),
+        (out_of_memory("10.5 GiB", DESERIALIZE), "this process needs more"),
+        (out_of_memory("7.00 GiB"), "by this process or by others"),
+        ("OutOfMemoryError: CUDA out of memory", "by this process or by others"),
+        (watchdog(7, 900, "BROADCAST") + watchdog(3, 900, "ALLREDUCE"), "different collectives"),
+        (watchdog(7, 9, "ALLREDUCE") + watchdog(3, 9, "ALLREDUCE", 4), "different collectives"),
+        (watchdog(7, 900, "BROADCAST") + watchdog(3, 901, "ALLREDUCE"), "never came"),
+        (watchdog(7, 900, "ALLREDUCE") + watchdog(3, 900, "ALLREDUCE"), "never came"),
+        (watchdog(7, 900, "SEND") + watchdog(3, 900, "RECV"), "never came"),
+        (watchdog(7, 900, "ALLREDUCE") + CANCELLED, "never came"),
+        (traceback(NO_LOOP, LOADER, "/lib/python3.12/asyncio/events.py get"), "has unset"),
+        (traceback(NO_LOOP, LOADER, "/lib/python3.14/asyncio/events.py get"), "Python 3.14 makes"),
+        (traceback(NO_LOOP, LOADER), "3.14 or later, or else"),
+        (f" 40%|##\r 41%|## [35:12]{CANCELLED}{traceback(SIGNAL + '15')}", "someone has cancelled"),
+        (traceback(BACKEND) + CANCELLED, "no backend"),
+        (CANCELLED + LIMIT, "time limit"),
+        (SIGNAL + "1", "SIGHUP"),
+        (traceback(SIGNAL + "15"), "told to stop"),
+        (traceback(BACKEND) + traceback(SIGNAL + "15"), "no backend"),
+        (
+            "terminate called after throwing an instance of 'gloo::IoException'\n"
+            "  what():  [pair.cc:799] connect [127.0.1.1]:3000: Connection refused",
+            "on loopback",
+        ),
+        ("Error while creating shared memory segment /dev/shm/nccl-abcdef (size 7340384)", "NCCL"),
+        ("ImportError: /lib/libtorch_cuda.so: undefined symbol: ncclCommResume", "too old"),
+        ("OSError: AF_UNIX path too long", "TMPDIR"),
+        ("RuntimeError: Expected to mark a variable ready only once.", "reentrant"),
+    ],
+)
+def test_a_cause_is_named_only_as_far_as_the_log_supports_it(log, name):
+    assert name in read(log).cause.error.name
+
+
+def test_an_argument_verbose_of_another_function_is_unknown():
+    error = "TypeError: mine() got an unexpected keyword argument 'verbose'"
+    assert read(traceback(error)).cause.error is None

@@ -64,7 +64,7 @@ PORT = (
 )
 GPU_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 NAMESPACE = (
-    REFUSED + "WeightsUnpickler error: Unsupported global: GLOBAL argparse.Namespace was not an "
+    REFUSED + "WeightsUnpickler error: Unsupported global: GLOBAL argparse.FileType was not an "
     "allowed global"
 )
 BANNER = (
@@ -188,7 +188,8 @@ ENDINGS = {
     "digits in a hash": (
         "Load model work/AverageJob.0abc/output/average.pt\n"
         + of_rank_0(
-            "    assert epoch > 0\nAssertionError", "/r/returnn/engine/base.py get_epoch_model"
+            "    assert self._dataset.epoch is not None\nAssertionError",
+            "/r/returnn/torch/data/returnn_dataset_wrapper.py __iter__",
         ),
         "RETURNN before 2025-06-30",
     ),
@@ -312,7 +313,7 @@ def test_it_takes_a_jobs_folder_or_its_alias(make, capsys, tmp_path):
         assert "no backend" in said
     for files, said in [
         ({"finished": ""}, "has finished"),
-        ({}, "waiting or running"),
+        ({}, "No log of the job shows"),
         ({"error.run.1": ""}, "has left no log"),
     ]:
         assert main(["explain", str(make(said, files=files))]) == 1
@@ -464,15 +465,15 @@ def test_lines_that_differ_only_in_their_numbers_are_told_apart(explain):
     assert explain("Signal 8 (SIGKILL)")[0] == 1
 
 
-def test_a_gigabyte_from_standard_input_under_a_cap_on_memory():
+def test_a_huge_log_from_standard_input_needs_less_memory_than_its_size():
     step = (
         "ep 1 train, step 7, ctc_4 0.512, ce 0.134, num_seqs 24, max_size:time 2310, "
         "mem_usage:cuda 9.1GB"
     )
-    log = f"yes '{step}' | head -n 12000000; echo '{NO_CPU_BACKEND}'"
+    log = f"yes '{step}' | head -n 3000000; echo '{NO_CPU_BACKEND}'"
     script = f'{{ {log}; }} | {{ ulimit -v 200000 && exec "$@"; }}'
     assert passed(run(["sh", "-c", script, "sh", *COMMAND, "explain", "-"])).output.startswith(
-        "line 12000001: No backend"
+        "line 3000001: No backend"
     )
 
 

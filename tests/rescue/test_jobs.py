@@ -10,7 +10,6 @@ import pty
 import shlex
 import subprocess
 import tarfile
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -33,10 +32,13 @@ COMMAND = new_python("-m", "returnn_dist_compat", "jobs")
 NO_NP = "NameError: name 'np' is not defined"
 IN_THE_CONFIG = traceback(
     f"    np.float64(0.1)\n{NO_NP}",
+    "/r/rnn.py <module>",
     "/r/returnn/util/basic.py custom_exec",
     "/job/output/returnn.config <module>",
 )
-IN_THE_RATES = traceback(NO_NP, "/r/returnn/learning_rate_control.py load", "<string> <module>")
+IN_THE_RATES = traceback(
+    NO_NP, "/r/rnn.py <module>", "/r/returnn/learning_rate_control.py load", "<string> <module>"
+)
 IN_THE_PLOT = traceback(
     NO_NP, "/s/sisyphus/task.py run", "/i6_core/returnn/training.py plot", "<string> <module>"
 )
@@ -218,6 +220,37 @@ def test_a_job_that_the_import_will_not_reach_is_not_called_curable(
 
 
 @pytest.mark.parametrize(
+    "command, is_reached",
+    [
+        ("['/opt/python3', '/returnn/rnn.py', 'a.config']", True),
+        ("""['/opt/image.sh', <Path /returnn/tools/a.py>, "it's"]""", True),
+        ("set -ueo pipefail && python3 /returnn/rnn.py", True),
+        ("['./rnn.sh']", True),
+        ("['/opt/python3', '-m', 'returnn', 'a.config']", False),
+        ("['/opt/python3', '/another/rnn.py']", False),
+        ("['/setup/train.sh']", False),
+        (None, False),
+    ],
+)
+def test_a_cure_is_promised_only_for_a_command_that_the_import_redirects(
+    make, capsys, tmp_path, command, is_reached
+):
+    log = (
+        f"{CURED}[2026] ERROR: Cmd: {command}\n"
+        if command
+        else CURED.replace("/rnn.py", "/mine.py")
+    )
+    job = make(files=failure(log))
+    (job / "job.save").write_bytes(saved_job(tmp_path, job, False, python_exe="/opt/image.sh"))
+    (job / "work").mkdir()
+    (job / "work/rnn.sh").write_text("#!/bin/bash\npython3 /returnn/rnn.py")
+    (job / "work/rnn.sh").chmod(0o755)
+    (entry,) = listed(capsys)
+    assert entry["curable"] == is_reached
+    assert ("Install the package for the job's Python" in entry["next"]) != is_reached
+
+
+@pytest.mark.parametrize(
     "line, is_reached", [("import returnn_dist_compat", True), ("# returnn_dist_compat", False)]
 )
 def test_the_import_in_settings_reaches_a_job_without_a_root(
@@ -240,59 +273,52 @@ def test_a_training_that_needs_more_than_three_time_limits_is_marked_as_transien
     )
 
 
-STOPPED = {"log.run.1": CURED, "usage.run.1": "{}"}
+ENDED = {"log.run.1": CURED + "Max resources: ", "usage.run.1": "{}"}
+SILENT = {"log.run.1": CURED, "usage.run.1": "{'host': 'another', 'pid': 1}"}
+REQUEUED = {**SILENT, "log.run.1": TIME_LIMIT.replace("TIME LIMIT", "JOB REQUEUE")}
 
 
 @pytest.mark.parametrize(
     "name, files, age, state",
     [
-        ("ReturnnTrainingJob.a", {"submit_log.run": submissions(1, 1, 1, 1)}, 3600, "retry_error"),
+        ("Resumes.a", {**ENDED, "submit_log.run": submissions(1) * 4}, 3600, "retry_error"),
         (
-            "ReturnnTrainingJob.a",
-            {"submit_log.run": submissions(1, 1, 1)},
+            "Resumes.a",
+            {**ENDED, "submit_log.run": submissions(1) * 3},
             3600,
             "interrupted_resumable",
         ),
         (
-            "ReturnnTrainingJob.a",
-            {"submit_log.run": submissions(1, 1, 1) + submissions(1, progress=0.5)},
+            "Resumes.a",
+            {**ENDED, "submit_log.run": submissions(1) * 3 + submissions(1, progress=0.5)},
             3600,
             "interrupted_resumable",
         ),
-        ("ReturnnTrainingJob.a", {"submit_log.run": submissions(1, 1, 1, 1)}, 5, None),
-        (
-            "ReturnnTrainingJob.a",
-            {"submit_log.run": submissions(1) * 4, "log.run.1": "Max resources: "},
-            5,
-            "retry_error",
-        ),
-        ("TorchOnnxExportJob.a", {}, 3600, "interrupted_not_resumable"),
-        ("TorchOnnxExportJob.a", {"finished.run.1": ""}, 3600, None),
-        ("MyOwnJob.a", {"submit_log.run": "cut o"}, 3600, "interrupted"),
+        ("Resumes.a", {**ENDED, "submit_log.run": submissions(1) * 4}, 5, "unknown"),
+        ("Resumes.a", SILENT, 5, None),
+        ("Resumes.a", SILENT, 3600, "unknown"),
+        ("Resumes.a", REQUEUED, 3600, "unknown"),
+        ("Resumes.a", {**ENDED, "hold": ""}, 3600, "hold"),
+        ("ReturnnRasrDumpHDFJob.a", ENDED, 3600, "interrupted_not_resumable"),
+        ("ReturnnRasrDumpHDFJob.a", {**ENDED, "finished.run.1": ""}, 3600, None),
+        ("ReturnnTrainingJobOfMine.a", {**ENDED, "submit_log.run": "cut o"}, 3600, "interrupted"),
     ],
-    ids="retried, thrice, with progress, running, just ended, no resume, finished task, "
-    "unknown class".split(", "),
 )
-def test_a_job_without_an_error_marker_may_be_stuck(make, capsys, name, files, age, state):
-    make(name, SINGLE, files={**STOPPED, **files}, age=age)
+def test_a_job_without_an_error_marker_has_a_state_only_on_evidence(
+    make, capsys, name, files, age, state
+):
+    make(name, SINGLE, files=files, age=age)
     assert [job["state"] for job in listed(capsys)] == ([state] if state else [])
 
 
-def test_a_job_that_was_submitted_again_is_not_stuck(make, capsys):
-    job = make(config=SINGLE, files={**STOPPED, "submit_log.run": submissions(1, 1, 1, 1)})
+def test_a_job_that_may_have_been_submitted_again_is_not_called_stuck(make, capsys):
+    job = make(config=SINGLE, files={**ENDED, "submit_log.run": submissions(1) * 4})
     os.utime(job / "submit_log.run")
-    assert listed(capsys) == []
-
-
-def test_a_copy_whose_files_differ_by_seconds_still_shows_a_stuck_job(make, capsys):
-    usage = repr({"current_time": time.ctime(time.time() - 86400), "host": "cn-07"})
-    job = make(
-        config=SINGLE,
-        files={**STOPPED, "usage.run.1": usage, "submit_log.run": submissions(1) * 4},
-        age=9,
-    )
-    os.utime(job / "submit_log.run")
-    assert [job["state"] for job in listed(capsys)] == ["retry_error"]
+    main(["jobs"])
+    output = capsys.readouterr().out
+    assert "none is known to have failed. For 1 job, we cannot tell." in output
+    assert "`touch error.run.1`" in output
+    assert "Its log ends with: no backend for the CPU." in output
 
 
 def test_of_several_nodes_the_log_with_the_cause_is_named(make, capsys):
@@ -388,13 +414,11 @@ def test_with_nothing_failed_it_says_how_many_jobs_it_has_looked_at(make, capsys
 
 
 def test_a_killed_training_that_can_resume_is_listed_and_left_to_the_manager(make, capsys):
-    job = make(config=SINGLE, hooked=True, files={"log.run.1": START, "usage.run.1": "{}"})
+    make(config=SINGLE, hooked=True, files={"log.run.1": TIME_LIMIT})
     main(["jobs"])
     output = capsys.readouterr().out
     assert "interrupted, and can resume" in output
     assert "It submits the job again" in output
-    (job / "usage.run.1").unlink()  # so it may only just be starting
-    assert listed(capsys) == []
 
 
 @pytest.mark.parametrize("place", ["settings.py", "config/mine/a.py", "config.py", "recipe/a.py"])

@@ -20,7 +20,7 @@ def file_of(error):
 def test_the_log_gives_its_error_and_a_cure_only_where_there_is_a_fix(error):
     origin, _, log = file_of(error).read_bytes().partition(b"\n")
     reading = logs.read_log(io.BytesIO(log))
-    assert origin.startswith(b"# ")
+    assert origin.startswith((b"# Cut from a real run.", b"# Composed. Its words are checked"))
     assert reading.cause.error is error
     if error.fix:
         assert f"fix `{error.fix}`" in advice.advice(reading)

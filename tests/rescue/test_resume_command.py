@@ -4,6 +4,7 @@ sisyphus/ tries it on real ones.
 """
 
 import ast
+import fcntl
 import functools
 import itertools
 import os
@@ -23,7 +24,7 @@ from support.job_folders import (
     traceback,
 )
 
-from returnn_dist_compat.cli import main
+from returnn_dist_compat.cli import main, resume
 from returnn_dist_compat.sisyphus.banner import Banner
 
 CHECKPOINT = {
@@ -147,7 +148,11 @@ def test_a_task_that_may_be_alive_is_left_alone_however_old_its_sign_of_life(mak
     before = contents(job)
     assert main(["resume"]) == 0
     assert contents(job) == before
-    assert "may still run" in capsys.readouterr().out
+    main(["jobs"])
+    assert "`touch error.run.1`" in capsys.readouterr().out
+    (job / "error.run.1").touch()
+    main(["resume"])
+    assert in_sisyphuss_sight(job) == []
 
 
 def test_a_task_that_cannot_resume_starts_clean_and_nothing_is_deleted(make):
@@ -356,3 +361,84 @@ def test_a_clean_start_makes_a_declared_folder_with_its_parents(make, tmp_path):
     (job / "job.save").write_bytes(saved_job(tmp_path, job, False, _sis_output_dirs=declared))
     assert main(["resume"]) == 0
     assert (job / "output/deep/inside").is_dir()
+
+
+SECOND_TASKS = {
+    "queued": {},
+    "running": {"log.run.2": START, "usage.run.2": "{'host': 'another'}"},
+    "requeued": {"log.run.2": "error: *** JOB 7 ON a CANCELLED AT 1 DUE TO JOB REQUEUE ***"},
+}
+
+
+@pytest.mark.parametrize("second", SECOND_TASKS)
+def test_no_clean_start_is_made_under_a_task_that_may_still_run(make, capsys, second):
+    files = {**failure(IN_A_RECIPE), "submit_log.run": submissions(1, numbers=(1, 2))}
+    job = make("Dump.a", SINGLE, files={**files, **SECOND_TASKS[second]})
+    before = contents(job)
+    main(["resume"])
+    assert contents(job) == before
+    said = capsys.readouterr().out
+    assert "queued or running: run.2. Wait for them, or cancel them." in said
+    assert "`touch error.run.2`" in said
+
+    (job / "error.run.2").touch()
+    main(["resume"])
+    assert in_sisyphuss_sight(job) == os.listdir(job / "output") == []
+
+
+@pytest.mark.parametrize(
+    "log", [START + "Max resources: ", START, "error: *** JOB 7 CANCELLED AT 1 DUE TO TIME LIMIT"]
+)
+def test_an_interrupted_task_that_can_resume_does_not_hold_up_a_failed_one(make, log):
+    job = make(files={**failure(CURED), "log.run.2": log})
+    main(["resume"])
+    assert in_sisyphuss_sight(job) == ["log.run.2"]
+    assert not list(job.glob("*error.run.2"))
+
+
+def test_while_the_manager_may_submit_a_task_again_nothing_is_moved(make):
+    history = submissions(1, numbers=(1, 2)) + submissions(1) * 3
+    make(files={"log.run.1": ENDED, "log.run.2": ENDED, "submit_log.run": history})
+    make("Unknown.a", SINGLE, files={"log.run.1": ENDED})
+    before = contents(Path("work"))
+    main(["resume"])
+    assert contents(Path("work")) == before
+
+
+@pytest.mark.parametrize("marker", ["finished", "finished.run.1"])
+def test_a_job_is_judged_again_at_the_moment_of_acting_and_under_a_lock(make, monkeypatch, marker):
+    job = make(files=failure(CURED))
+    real = fcntl.flock
+
+    def finish_meanwhile(file, how):
+        real(file, how)
+        with open(job / "job.save") as rival, pytest.raises(BlockingIOError):
+            real(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        (job / marker).touch()
+
+    monkeypatch.setattr(fcntl, "flock", finish_meanwhile)
+    assert resume.run(["work"], dry_run=False, transient=False) == 0
+    assert in_sisyphuss_sight(job) == ["error.run.1", "log.run.1"]
+
+
+def test_a_plan_that_was_cut_short_is_void_once_the_job_has_run_again(make, monkeypatch):
+    job = make(files=failure(CURED))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "rename", lambda *_: exec("raise KeyboardInterrupt"))
+        assert main(["resume"]) == 130
+    (job / "error.run.1").unlink()
+    for name, text in failure(START + traceback("ValueError: of the user's own")).items():
+        (job / name).write_text(text)
+    main(["resume"])
+    assert (job / "error.run.1").exists()
+
+
+def test_the_files_of_an_array_are_each_read_a_few_times(make, monkeypatch):
+    numbers = range(1, 41)
+    files = {"submit_log.run": submissions(1, numbers=numbers)}
+    for number in numbers:
+        files.update({**failure(IN_A_RECIPE, f"run.{number}"), f"usage.run.{number}": "{}"})
+    job, opened, real = make("Dump.a", SINGLE, files=files), [], open
+    monkeypatch.setattr("builtins.open", lambda *it, **more: opened.append(it) or real(*it, **more))
+    main(["jobs"])
+    assert 40 < sum(job.name in str(it[0]) for it in opened) < 4 * 40

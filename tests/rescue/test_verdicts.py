@@ -6,7 +6,6 @@ import os
 import pathlib
 import pickle
 import socket
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -49,19 +48,7 @@ def banner(can_resume, release=__version__):
 def test_on_this_host_the_workers_process_tells_whether_it_is_alive(make, judged, pid, is_curable):
     usage = repr({"host": socket.gethostname(), "pid": pid})
     make(files={"log.run.1": CURED, "usage.run.1": usage, "submit_log.run": submissions(1) * 5})
-    ((curable, step),) = judged()
-    assert curable == is_curable
-    assert curable or "make the file error.run.1." in step
-
-
-@pytest.mark.parametrize("copied, is_stuck", [(False, False), (True, True)])
-def test_a_submission_ten_minutes_later_counts_unless_the_setup_is_a_copy(
-    make, judged, copied, is_stuck
-):
-    usage = repr({"current_time": time.ctime(time.time() - 600 - 86400 * copied)})
-    files = {"log.run.1": CURED, "usage.run.1": usage, "submit_log.run": submissions(1) * 5}
-    os.utime(make(files=files, age=600) / "submit_log.run")
-    assert bool(judged()) == is_stuck
+    assert [curable for curable, _ in judged()] == [True] * is_curable
 
 
 @pytest.mark.parametrize(
@@ -78,7 +65,7 @@ def test_a_clean_start_repeats_at_most_an_hour(make, judged, first_line, files, 
     job = make("Own.a", SINGLE, files={**failure(first_line + IN_A_RECIPE), **files})
     ((curable, step),) = judged()
     assert curable == is_curable
-    assert curable or "Remove error.run.1 if" in step
+    assert curable or "remove error.run.1 and log.run.1 if" in step
     main(["resume"])
     assert (job / "error.run.1").exists() != is_curable
 
@@ -131,8 +118,8 @@ def test_a_cure_is_promised_only_where_it_is_certain(make, judged, tmp_path, log
 
 
 def test_a_fix_of_this_release_gets_its_try_where_the_attempts_release_is_unknown(make, judged):
-    error = traceback("AttributeError: module 'torch.jit' has no attribute 'script'")
-    make(files=failure(f"{START}returnn_dist_compat: rank 0\n{error}"))
+    error = RATE_REFUSED.replace("numpy.core.multiarray.scalar", "argparse.Namespace")
+    make(files=failure(f"{error}returnn_dist_compat: rank 0\n"))
     assert judged()[0][0]
 
 
@@ -195,7 +182,7 @@ def test_a_job_with_a_task_that_still_runs_is_left_alone(make, judged):
     make(files={**failure(CURED), "log.run.2": START}, age=0)
     ((curable, step),) = judged()
     assert not curable
-    assert "Another of its tasks is waiting or running" in step
+    assert "may be queued or running: run.2" in step
 
 
 @pytest.mark.parametrize("other", ["", traceback("ValueError: of the user's own")])

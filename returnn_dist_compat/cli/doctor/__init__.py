@@ -31,12 +31,11 @@ def run(path: str | None, as_json: bool) -> Status:
         print(json.dumps({"ok": not failed, "findings": listed, "not_tried": not_tried}, indent=2))
     else:
         _print(findings)
-        subject = "A job"
-        if path:
-            subject = "The job"
-        verdict = f"would start. Not tried: {', '.join(not_tried)}."
+        subject = "The job" if path else "A job"
         if failed:
             verdict = "would not start."
+        else:
+            verdict = f"would start. Not tried: {', '.join(not_tried)}."
         print(hanging("", f"{subject} {verdict}"))
     if failed:
         return Status.NO
@@ -51,6 +50,7 @@ def _print(findings: list[checks.Finding]) -> None:
 
 
 def _own_rank() -> int:
+    """Return the rank that a launcher has given to the doctor, or 0 if there is none."""
     try:
         info = launchers.one_of_several(os.environ)
     except (ValueError, IndexError):  # a finding says so

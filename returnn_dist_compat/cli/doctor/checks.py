@@ -119,9 +119,7 @@ def run_all(target: Target) -> tuple[list[Finding], list[str]]:
 
 def _fail_if(stops_the_job: bool) -> str:
     """Return the status of a fault."""
-    if stops_the_job:
-        return "fail"
-    return "warn"
+    return "fail" if stops_the_job else "warn"
 
 
 def _is_a_rank() -> bool:
@@ -130,6 +128,7 @@ def _is_a_rank() -> bool:
 
 
 def _software(evidence: Evidence) -> Iterator[Finding]:
+    """Report on the job's Python, torch and RETURNN."""
     report = evidence.hooked
     if not report.python:
         fix = "The job needs a working Python 3.8 or later."
@@ -153,13 +152,15 @@ def _torch(report: Report) -> Finding:
 
 
 def _missing_returnn(target: Target, report: Report) -> Finding:
+    """Say why RETURNN cannot be imported, and what would mend that."""
     text = _short(report.returnn_error or report.error)
-    fix = (
-        "Run this in your RETURNN checkout, put that on PYTHONPATH, or "
-        "`pip install returnn dm-tree h5py psutil`."
-    )
     if target.job:
         fix = "Check the job's returnn_root."
+    else:
+        fix = (
+            "Run this in your RETURNN checkout, put that on PYTHONPATH, or "
+            "`pip install returnn dm-tree h5py psutil`."
+        )
     if "'returnn'" not in text:  # it is there, and lacks something else
         fix = _advice(report.returnn_error, fix)
     if settings.is_for_all() and not target.config and not target.job:  # for another program
@@ -168,6 +169,7 @@ def _missing_returnn(target: Target, report: Report) -> Finding:
 
 
 def _gpus(evidence: Evidence) -> Iterator[Finding]:
+    """Compare the driver and each kind of GPU with this build of torch."""
     report = evidence.hooked
     if not report.cuda:
         return
@@ -187,11 +189,13 @@ def _gpus(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _hook(evidence: Evidence) -> Iterator[Finding]:
+    """Report by which way in the package reaches the job, if by any."""
     target = evidence.target
     if evidence.is_switched_off:
-        fix = "Unset that variable."
         if target.job:
             fix = "Unset that variable, and leave `job.returnn_dist_compat` out."
+        else:
+            fix = "Unset that variable."
         yield Finding("hook", "warn", f"is switched off by {settings.MODE}.", fix)
     elif target.package and evidence.hooked.returnn:
         yield _entry(evidence)
@@ -233,6 +237,7 @@ def _status_without_us(evidence: Evidence) -> str:
 
 
 def _steps_left(target: Target) -> str:
+    """Say what the user still has to do before the job runs with the fixes."""
     steps = ["restart the manager"]
     if target.has_stopped:
         steps.insert(0, "run `returnn-dist-compat resume`")
@@ -240,6 +245,7 @@ def _steps_left(target: Target) -> str:
 
 
 def _address(evidence: Evidence) -> Iterator[Finding]:
+    """Report where gloo would listen, and whether other hosts could reach it there."""
     if not evidence.needs_a_group:
         return
     # The config may name an interface.
@@ -250,9 +256,10 @@ def _address(evidence: Evidence) -> Iterator[Finding]:
         fix = "Name one of these, or unset the variable."
         yield Finding("address", "fail", f"{binding.error}.", fix)
     elif binding.address and network.is_loopback(binding.address):
-        remedy = "change"
         if binding.is_accidental_loopback:
             remedy = "the hook picks an interface, unless you set"
+        else:
+            remedy = "change"
         fix = f"None on one host. On several, {remedy} {network.IFNAME}."
         yield Finding("address", "warn", f"{text}. Other hosts cannot reach that.", fix)
     else:
@@ -260,6 +267,7 @@ def _address(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _config(evidence: Evidence) -> Iterator[Finding]:
+    """Report whether the config loads, and what it asks for."""
     target = evidence.target
     report = evidence.hooked
     if target.problem:
@@ -281,16 +289,16 @@ def _loaded_config(report: Report) -> Finding:
         check_engine(report.engine)
     except InvalidSetting as error:
         return Finding("config", "fail", error.problem, error.advice)
-    asks = "no distributed training"
     if report.options:
         asks = f"torch_distributed = {report.options}"
-    device = "that RETURNN picks"
-    if report.device:
-        device = report.device
+    else:
+        asks = "no distributed training"
+    device = report.device or "that RETURNN picks"
     return Finding("config", "ok", f"asks for {asks}, on the device {device}")
 
 
 def _start(evidence: Evidence) -> Iterator[Finding]:
+    """Report how RETURNN starts on stock and with the fixes."""
     hooked = evidence.hooked
     stock = evidence.stock
     if not hooked.is_loaded:
@@ -323,6 +331,7 @@ def _start(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _files(evidence: Evidence) -> Iterator[Finding]:
+    """Report which checkpoints and rate files load, on stock and with the fixes."""
     hooked = evidence.hooked.files
     stock = evidence.stock.files
     for path, error in hooked.items():
@@ -341,12 +350,13 @@ def _bad_file(path: str, error: str) -> Finding:
     text = _short(error)
     if path not in text:
         text = f"{path}: {text}"
-    fix = _AS_IT_SAYS
     if "FileNotFoundError" in text:
         fix = (
             "Restore the file. A training can also go on from an earlier epoch that has both "
             "of its files."
         )
+    else:
+        fix = _AS_IT_SAYS
     return Finding("files", "fail", text, _advice(error, fix))
 
 
@@ -356,13 +366,12 @@ def _silent_faults(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _collectives(evidence: Evidence) -> Iterator[Finding]:
+    """Sum a tensor over real ranks, and report the result."""
     hooked = evidence.hooked
     if not hooked.torch or not (evidence.needs_a_group or _is_a_rank()):
         return
     # After a failure, try the default: under a launcher, the other ranks are waiting for this one.
-    requested = None
-    if not hooked.error:
-        requested = evidence.stock.backend
+    requested = None if hooked.error else evidence.stock.backend
     run = functools.partial(
         processes.run_collective, evidence.target, hooked.environment, failed=evidence.has_failed
     )
@@ -389,6 +398,7 @@ def _collectives(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _advice(error: str | None, otherwise: str = _AS_IT_SAYS) -> str:
+    """Return the way out for a child's error, from the table of known errors."""
     cause = read_log(io.BytesIO(str(error).encode(errors="replace"))).cause
     if cause is None or cause.error is None:
         return otherwise
@@ -398,4 +408,5 @@ def _advice(error: str | None, otherwise: str = _AS_IT_SAYS) -> str:
 
 
 def _short(error: str | None) -> str:
+    """Return the text of a child's error, without its frames."""
     return textwrap.shorten(str(error).rpartition("\f")[2], 700)

@@ -37,6 +37,8 @@ def main(request: str) -> None:
 
 
 def _end_with_the_doctor() -> None:
+    """Kill this process and its children once the doctor's end of our input closes."""
+
     def wait(pipe: int) -> None:
         os.read(pipe, 1)
         os.killpg(0, signal.SIGKILL)

@@ -28,9 +28,10 @@ def sum_the_ranks(
     rank = dist.get_rank()
     size = dist.get_world_size()
     local_rank = int(os.environ["LOCAL_RANK"])
-    gpus = 0
     if device != "cpu" and torch.cuda.is_available():
         gpus = torch.cuda.device_count()
+    else:
+        gpus = 0
     counts = torch.tensor([rank + 1, failed, local_rank < gpus, 0 < gpus <= local_rank])
     dist.all_reduce(counts)
     total, failures, with_gpu, beyond_gpus = counts.tolist()
@@ -54,6 +55,7 @@ def sum_the_ranks(
 
 
 def _set_the_variables(local_job: str) -> None:
+    """Set what torchrun would, for a launcher's rank or one that the doctor has started."""
     if not local_job:
         if info := launchers.torchrun(os.environ):
             os.environ.update(info.variables())

@@ -52,6 +52,7 @@ def _uses_torch() -> bool:
 
 
 def _checkpoints_of(config: Any) -> Iterator[str]:
+    """Yield the files that RETURNN would load at the start of this config."""
     trains = config.value("task", "train") == "train"
     epoch, model = importlib.import_module("returnn.torch.engine").Engine.get_epoch_model(config)
     if model:
@@ -67,6 +68,7 @@ def _checkpoints_of(config: Any) -> Iterator[str]:
 
 
 def _is_preloaded(init_for_train: object, trains: bool, has_a_checkpoint: bool) -> bool:
+    """Say whether RETURNN would now load an entry of `preload_from_files`."""
     if init_for_train == "always":
         return True
     if init_for_train:
@@ -75,13 +77,14 @@ def _is_preloaded(init_for_train: object, trains: bool, has_a_checkpoint: bool) 
 
 
 def _needs_the_optimizer(config: Any) -> bool:
+    """Say whether RETURNN refuses to resume without the optimizer's file."""
     if config.bool("allow_missing_optimizer_checkpoint", False):
         return False
     return not config.value("load", None)
 
 
 def _load(path: str, config: Any) -> None:
-    """By RETURNN's own call of `torch.load`, so with its arguments and our fix.
+    """Load a file by RETURNN's own call of `torch.load`, and so with its arguments and our fix.
 
     The tensors go to no device.
     """
@@ -99,6 +102,7 @@ def _load(path: str, config: Any) -> None:
 
 
 def _rate_control(config: Any) -> object:
+    """Build the config's learning-rate control, which reads the learning-rate file."""
     module = importlib.import_module("returnn.learning_rate_control")
     return module.load_learning_rate_control_from_config(config)
 
@@ -122,6 +126,7 @@ def silent_faults(config: Any, ranks: int) -> list[tuple[str, str]]:
 
 
 def _sharding_datasets(value: object) -> Iterator[dict[str, object]]:
+    """Yield the options of each dataset that has `distrib_shard_files`, at any depth."""
     if isinstance(value, dict) and value.get("distrib_shard_files"):
         yield value
     elif isinstance(value, dict):

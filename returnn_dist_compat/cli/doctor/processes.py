@@ -55,13 +55,14 @@ def run_collective(
     # The ranks' trials take their own time. Switched off, the doctor still tells what the package
     # would mend.
     environment = {settings.TIMEOUT: "300", **environment, settings.MODE: "1"}
-    environments = [environment]
     if local_ranks:
         arguments["local_job"] = os.urandom(8).hex()
         environments = [
             {**environment, "RANK": str(n), "WORLD_SIZE": str(local_ranks)}
             for n in range(local_ranks)
         ]
+    else:
+        environments = [environment]
     reports = _run(target, "returnn_dist_compat", {"arguments": arguments}, environments)
     return next((report for report in reports if report.error), reports[0])
 
@@ -69,6 +70,7 @@ def run_collective(
 def _run(
     target: Target, name: str, task: Mapping[str, object], environments: Sequence[Mapping[str, str]]
 ) -> list[Report]:
+    """Start one child for each environment, with the package imported as `name`, and wait."""
     deadline = time.monotonic() + _LIMIT
     with contextlib.ExitStack() as stack:
         children = []
@@ -95,6 +97,7 @@ def _run(
 
 
 def _wait_for(child: subprocess.Popen[bytes], output: IO[bytes], deadline: float) -> Report:
+    """Wait for a child, and put together its report from the lines that it has printed."""
     try:
         status = child.wait(max(0, deadline - time.monotonic()))
         ending = f"its process died with the exit status {status}"
@@ -117,7 +120,7 @@ def _wait_for(child: subprocess.Popen[bytes], output: IO[bytes], deadline: float
 
 
 def _stop(child: subprocess.Popen[bytes]) -> None:
-    """With all that it has started, such as the engine's manager process."""
+    """Kill a child with all that it has started, such as the engine's manager process."""
     with contextlib.suppress(OSError):
         if os.name == "posix":
             os.killpg(child.pid, signal.SIGKILL)

@@ -63,10 +63,9 @@ def reporting_errors(field: str = "error") -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        cause = error
-        if isinstance(error, SystemExit) and error.__context__:  # RETURNN has printed it, and exits
-            cause = error.__context__
-        send(**{field: described(cause)})
+        # RETURNN prints some errors itself, and then exits.
+        before_the_exit = error.__context__ if isinstance(error, SystemExit) else None
+        send(**{field: described(before_the_exit or error)})
 
 
 def described(error: BaseException) -> str:

@@ -47,14 +47,13 @@ def try_to_start(target: Target) -> None:
 
 
 def _describe_torch() -> None:
+    """Report torch's version, GPUs and backends, and try it with numpy."""
     import torch
     import torch.distributed as dist
 
     if not dist.is_available() or torch.__version__.startswith("1."):
         raise ImportError(f"{torch.__version__} is too old, or lacks torch.distributed.")
-    count = 0
-    if torch.cuda.is_available():
-        count = torch.cuda.device_count()
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     backends = []
     for name in ("gloo", "nccl", "mpi", "ucc"):
         if getattr(dist, f"is_{name}_available", bool)():
@@ -67,11 +66,11 @@ def _describe_torch() -> None:
 
 
 def _load(target: Target) -> Any:
+    """Run the config as the only rank of a world, report what it sets, and return it."""
     from returnn.config import Config, set_global_config
 
-    gpu = 0
-    if info := launchers.one_of_several(os.environ):
-        gpu = gpus.own_index(info)  # so that no two ranks open the same
+    info = launchers.one_of_several(os.environ)
+    gpu = gpus.own_index(info) if info else 0  # so that no two ranks open the same GPU
     # With the port 0, the system picks one as torch listens.
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
     os.environ.update(RANK="0", WORLD_SIZE="1", LOCAL_RANK=str(gpu), LOCAL_WORLD_SIZE="1")
@@ -87,11 +86,7 @@ def _load(target: Target) -> Any:
     if target.arguments:
         config.parse_cmd_args(list(target.arguments))
     options = config.typed_value("torch_distributed")
-    if options is not None:
-        options = repr(options)
-    device = os.environ.get("PT_DEVICE")
-    if not device:
-        device = config.value("device", None)
+    device = os.environ.get("PT_DEVICE") or config.value("device", None)
     changed = {name: value for name, value in os.environ.items() if before.get(name) != value}
     send(
         is_loaded=True,
@@ -99,12 +94,13 @@ def _load(target: Target) -> Any:
         environment=changed,
         device=device,
         engine=config.value("backend", None),
-        options=options,
+        options=None if options is None else repr(options),
     )
     return config
 
 
 def _start(config: Any) -> object:
+    """Start the group and the engine as rnn.py does. Return torch's engine, if it is used."""
     import returnn.util.basic as util
     from returnn.log import log
 
@@ -130,22 +126,22 @@ def _pickle_for_a_data_worker(engine: Any, config: Any) -> None:
     with contextlib.suppress(Exception):  # the config's batching may not fit this dataset
         context = engine._create_data_loader(Task12AXDataset(num_seqs=1)).multiprocessing_context
     if context and context.get_start_method() != "fork":
-        names = ["forward_data"]
         if config.value("task", "train") == "train":
             names = ["train", "dev"]
+        else:
+            names = ["forward_data"]
         datasets = [value for value in map(config.typed_value, names) if isinstance(value, dict)]
         pickle.loads(pickle.dumps([getattr(context, "process_pre_init_func", None), datasets]))
 
 
 def _start_group(config: Any) -> None:
+    """Start RETURNN's group, and report the backend that it asks for and the one it gets."""
     import torch
     import torch.distributed as dist
     from returnn.torch.distributed import DistributedContext, get_ctx
 
     def watch_torch(init: Function, backend: object = None, *args: Any, **kwargs: Any) -> None:
-        shown = backend
-        if backend is not None and not isinstance(backend, str):
-            shown = repr(backend)
+        shown = backend if backend is None or isinstance(backend, str) else repr(backend)
         send(calls_init=True, backend=shown)
         init(backend, *args, **kwargs)
 

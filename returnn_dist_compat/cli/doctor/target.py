@@ -15,10 +15,11 @@ from typing import Iterator, Mapping, NamedTuple, Sequence
 from ... import __version__, _bootstrap
 from ...rescue import job_folder
 from ...rescue.pickles import read_saved_job
-from ...sisyphus import entry_script, old_formats, package_copy
+from ...sisyphus import entry_script, old_formats
 from ...sisyphus.files import read_info, read_parameters, read_text
 
 _MOST_BYTES = 500_000_000  # that are copied of a job's working folder
+_USUAL_RANKS = 2  # where nothing says how many a job has
 
 
 class Target(NamedTuple):
@@ -29,9 +30,9 @@ class Target(NamedTuple):
     arguments: Sequence[str] = ()  # RETURNN's `++key value`
     returnn_root: str | None = None
     working_folder: str | None = None
-    problem: str | None = None  # with what the user has named
-    ranks: int = 2
-    bootstrap: str = _bootstrap.__file__  # where that Python sees it
+    problem: str | None = None  # why the path that the user has given is of no use
+    ranks: int = _USUAL_RANKS
+    bootstrap: str = _bootstrap.__file__  # at a path that the job's Python can see
     # Only for a Sisyphus job:
     job: str | None = None
     package: str | None = None  # the job's own copy
@@ -83,11 +84,11 @@ def _of_job(job: Path) -> Target:
         with contextlib.suppress(OSError, ValueError, KeyError):
             root = old_formats.real_root(root)
     config = job / "output/returnn.config"
-    checkpoints = []
-    if not command.root or not config.is_file():  # it runs a tool in place of rnn.py
-        checkpoints = [path for path in read_info(job, "INPUT") if path.endswith(".pt")]
+    runs_a_tool = not command.root or not config.is_file()
+    inputs = read_info(job, "INPUT") if runs_a_tool else []
+    ranks = parameters.get("horovod_num_processes", "")
     saved = read_saved_job(job)
-    target = Target(
+    return Target(
         python=python,
         arguments=command.arguments,
         returnn_root=root,
@@ -96,14 +97,10 @@ def _of_job(job: Path) -> Target:
         release=saved.release,
         has_stopped=job_folder.examine(job).state.is_stopped,
         environment=saved.variables,
-        checkpoints=checkpoints,
+        checkpoints=[path for path in inputs if path.endswith(".pt")],
+        config=str(config) if config.is_file() else None,
+        ranks=int(ranks) if ranks.isdigit() else _USUAL_RANKS,
     )
-    if config.is_file():
-        target = target._replace(config=str(config))
-    ranks = parameters.get("horovod_num_processes", "")
-    if ranks.isdigit():
-        return target._replace(ranks=int(ranks))
-    return target
 
 
 class _Command(NamedTuple):
@@ -119,16 +116,16 @@ def _command_of(job: Path) -> _Command:
         words = shlex.split(read_text(job / "work/rnn.sh"), comments=True)
     for index, word in enumerate(words):
         if index and word.endswith("/rnn.py"):
-            python = words[0]
-            if python == "mpirun":
-                python = words[index - 1]
+            python = words[index - 1] if words[0] == "mpirun" else words[0]
             return _Command(python, os.path.dirname(word), words[index + 2 :])
     return _Command()
 
 
 def _moved_to(scratch: Path, target: Target) -> Target:
-    """The config runs in a copy of the job's working folder, as it may write to any file there."""
-    package = package_copy.prepare(str(scratch))
+    """Return the target with a copy of its working folder, as a config may write there."""
+    package = scratch / "package/returnn_dist_compat"  # with the doctor, which a job's copy lacks
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(_bootstrap.PACKAGE_FOLDER, package, ignore=ignored)
     entry = None
     if target.package and target.release == __version__:  # as the job's worker will write it
         entry = str(scratch / "rnn.py")
