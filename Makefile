@@ -23,7 +23,7 @@ test: $(FOR_TESTS)
 coverage: $(FOR_TESTS)
 	rm -rf .cache/coverage && mkdir -p .cache/coverage
 	COVERAGE_FILE="$(CURDIR)/.cache/coverage/data" COVERAGE_PROCESS_START="$(CURDIR)/pyproject.toml" \
-		$(MAKE) test ARGS="-k 'not earlier_release and not gigabyte' $(ARGS)"
+		$(MAKE) test ARGS="-k 'not earlier_release and not huge_log' $(ARGS)"
 	"$(BIN)/coverage" combine --quiet --data-file .cache/coverage/data
 	"$(BIN)/coverage" report --data-file .cache/coverage/data
 

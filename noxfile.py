@@ -119,5 +119,5 @@ def oldest_python(session):
         "psutil==7.0.0",
     )
     session.run("python", "-m", "compileall", "-q", "returnn_dist_compat")
-    tests = ["-m", "not torch", "--ignore=tests/ways_in/test_packaging.py", "-k", "not gigabyte"]
+    tests = ["-m", "not torch", "--ignore=tests/ways_in/test_packaging.py", "-k", "not huge_log"]
     session.run("pytest", "--only-expected-skips", *tests)

@@ -9,9 +9,10 @@ from support import PACKAGE, new_python, passed, run
 # `__init__`.
 PARTS = (
     "__main__ launch cli rescue sisyphus __init__ upgrade any_program backend cluster "
-    "hooking _bootstrap"
+    "hooking _tools _bootstrap"
 ).split()
 MAY_USE_PRIVATE_TORCH = {
+    "backend/accelerator.py",
     "backend/torch_internals.py",
     "any_program/torch_internals.py",
     "any_program/functional.py",
@@ -93,7 +94,9 @@ def test_all_but_the_groups_can_be_imported_with_the_standard_library_alone():
     names = [
         name
         for name in names
-        if not name.startswith(("any_program.", "backend.group", "backend.torch_"))
+        if not name.startswith(
+            ("any_program.", "backend.accelerator", "backend.group", "backend.torch_")
+        )
     ]
     code = (
         "import importlib, sys; [importlib.import_module('returnn_dist_compat.' + name) for name "

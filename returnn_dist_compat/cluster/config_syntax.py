@@ -19,11 +19,12 @@ def parse(source: str | bytes) -> ast.Module:
 
 
 def is_distributed(tree: ast.Module) -> bool:
-    """Say whether the last word on `torch_distributed` is a dict, at the top level."""
+    """Say whether the top level leaves `torch_distributed` with a dict for certain."""
     return _is_a_dict("torch_distributed", tree.body)
 
 
 def _is_a_dict(name: str, statements: Sequence[ast.stmt]) -> bool:
+    """Say whether the last statement that binds the name gives it a dict for certain."""
     for index in reversed(range(len(statements))):
         if not any(_binds(node, name) for node in ast.walk(statements[index])):
             continue
@@ -37,6 +38,7 @@ def _is_a_dict(name: str, statements: Sequence[ast.stmt]) -> bool:
 
 
 def _binds(node: ast.AST, name: str) -> bool:
+    """Say whether a node assigns, imports or deletes the name."""
     if isinstance(node, ast.alias):
         return name in (node.name, node.asname)
     return isinstance(node, ast.Name) and node.id == name and not isinstance(node.ctx, ast.Load)
@@ -49,9 +51,10 @@ def _assigned(name: str, statement: ast.stmt) -> ast.expr | None:
     if not isinstance(statement, ast.Assign):
         return None
     for target in statement.targets:
-        pairs = [(target, statement.value)]
         if isinstance(target, ast.Tuple) and isinstance(statement.value, ast.Tuple):
             pairs = list(zip(target.elts, statement.value.elts))
+        else:
+            pairs = [(target, statement.value)]
         for left, right in pairs:
             if _binds(left, name):
                 return right
@@ -104,6 +107,7 @@ def _run_while_loading(trees: Sequence[ast.Module]) -> Iterator[ast.AST]:
 
 
 def _last_name(node: ast.AST) -> str:
+    """Return `c` for the expression `a.b.c`, and a plain name as it is."""
     if isinstance(node, ast.Attribute):
         return node.attr
     return getattr(node, "id", "")
@@ -114,12 +118,14 @@ def _is_environ(node: ast.AST) -> bool:
 
 
 def _method_of_environ(call: ast.Call) -> str:
+    """Return `get` for a call of `os.environ.get`, and "" for any other object's method."""
     if isinstance(call.func, ast.Attribute) and _is_environ(call.func.value):
         return call.func.attr
     return ""
 
 
 def _text_of(node: ast.AST) -> object:
+    """Return the value of a constant, and None for any other expression."""
     if type(node).__name__ == "Index":  # Python 3.8 wraps a subscript
         node = node.value  # type: ignore[attr-defined]
     if isinstance(node, ast.Constant):

@@ -13,7 +13,7 @@ from typing import Any, Iterable
 from ..hooking import children
 from ..hooking.patching import Function, Patches, failing_open
 from ..hooking.report import say, tagged
-from . import ClusterError
+from . import ClusterError, config_syntax, rank_env
 from .variables import RANK_VARIABLES, has_launcher
 
 # The configs that have run without the variables, and the modules that those have imported.
@@ -30,8 +30,6 @@ def patch_log(module: Any, patches: Patches) -> None:
     """Take the variables back where a later config, or an option, has ended the distribution."""
 
     def init_by_config(original: Function, log: object, config: Any) -> object:
-        from . import rank_env
-
         if config.typed_value("torch_distributed") is None:
             rank_env.withdraw()
         return original(log, config)
@@ -41,9 +39,10 @@ def patch_log(module: Any, patches: Patches) -> None:
 
 
 def _load_file(original: Function, config: object, f: object) -> object:
-    """`f` is RETURNN's name for the argument, a path or a stream."""
-    from . import rank_env
+    """Run a config, with its rank's variables if it is certain to be distributed.
 
+    `f` is RETURNN's name for the argument, a path or a stream.
+    """
     with failing_open("cannot derive this rank's variables for the config"):
         if rank_env.missing() and _is_certainly_a_rank(f):
             rank_env.export_before_the_config()
@@ -61,8 +60,7 @@ def _load_file(original: Function, config: object, f: object) -> object:
 
 
 def _is_certainly_a_rank(file: object) -> bool:
-    from . import config_syntax
-
+    """Say whether a config is distributed, and leaves its rank to the launcher."""
     if not isinstance(file, str) or not os.path.isfile(file):
         return False
     tree = config_syntax.parse(Path(file).read_bytes())
@@ -79,7 +77,8 @@ def _own_files(modules: Iterable[str]) -> list[str]:
         if name.partition(".")[0] in ("returnn", "returnn_dist_compat"):
             continue
         with contextlib.suppress(AttributeError, KeyError):
-            path = object.__getattribute__(sys.modules[name], "__file__")  # a lazy one sleeps on
+            # `getattr` would make a lazy module load.
+            path = object.__getattribute__(sys.modules[name], "__file__")
             if path.endswith(".py") and not any(part in path for part in libraries):
                 files.append(path)
     return list(filter(os.path.isfile, files))  # torch.ops names a file that is not there
@@ -89,8 +88,6 @@ def refuse_if_read_too_early() -> None:
     """Stop a job whose config has looked for variables that we are only now about to set."""
     if not _loaded_without:
         return
-    from . import config_syntax, rank_env
-
     missing = rank_env.missing()
     names = []
     with failing_open("cannot tell whether the config has looked for its rank"):
@@ -101,6 +98,7 @@ def refuse_if_read_too_early() -> None:
 
 
 def _too_early(names: list[str]) -> str:
+    """Return the error for a config that has read these variables before we could set them."""
     return tagged(
         "rank-read-too-early",
         f"The config reads {', '.join(names)} while it loads. Under srun or mpirun, we set such "

@@ -84,9 +84,7 @@ class Exchange:
             # has given up.
             state = self._settle(_GIVEN_UP)
         if state != _DONE:
-            if reason is None:
-                reason = Incomplete("another rank gave up waiting")
-            raise reason
+            raise reason or Incomplete("another rank gave up waiting")
         reply = self._read(self._key(f"reply/{self.rank}"))
         if reply is None:
             reply = self.store.get(self._key("reply"))
@@ -123,6 +121,7 @@ class Exchange:
     def _collect_notes(
         self, note: object, decide: Callable[[list[Any]], Replies], timeout: float
     ) -> Incomplete | None:
+        """Do rank 0's part of a step. Return why the step has failed, if it has."""
         if not self._step:
             self._token = os.urandom(8).hex()
             self._post(_TOKEN, self._token)
@@ -144,14 +143,13 @@ class Exchange:
         return Incomplete(f"rank {len(notes)} did not take part")
 
     def _send_note(self, note: object, timeout: float) -> Incomplete | None:
+        """Do another rank's part of a step. Return why the step has failed, if it has."""
         if self._step:
             self._post(self._key(f"note/{self.rank}"), json.dumps(note))
         seen = 0
         too_late_at = float("inf")
         for _ in self._polls(timeout):
-            latest = seen
-            if not self._step:
-                latest = self.store.add(f"{_TOKEN}/posted", 0)
+            latest = seen if self._step else self.store.add(f"{_TOKEN}/posted", 0)
             if self._token and self._state():
                 return None
             if latest != seen:
@@ -164,9 +162,10 @@ class Exchange:
                 # with fewer ranks. If it was given up, it may also be this attempt's, and then no
                 # other will come.
                 settled = self._state()
-                too_late_at = float("inf")
                 if settled == _GIVEN_UP:
                     too_late_at = time.monotonic() + STEP_WAIT
+                else:
+                    too_late_at = float("inf")
                 if settled:
                     self._token = None
                 else:
@@ -178,6 +177,7 @@ class Exchange:
         return Incomplete("not all ranks took part in time")
 
     def _went_on(self, rank: int) -> bool:
+        """Say whether a rank will never take part, as it has another protocol or no package."""
         if self._step:
             return False
         if self.store.add(f"{_ROOT}/protocol/{rank}", 0) not in (0, PROTOCOL):
@@ -189,12 +189,14 @@ class Exchange:
         return not self.store.check([f"0//cpu//0/{self.rank}"])
 
     def _state(self) -> int:
+        """Return how this step has ended, or 0 while it is open."""
         key = self._key("state")
         if not self._settled.get(key):
             self._settled[key] = self.store.add(key, 0)
         return self._settled[key]
 
     def _settle(self, wanted: int) -> int:
+        """End this step as `wanted`, unless another rank was first. Return how it has ended."""
         if not self._token:
             return _GIVEN_UP
         for _ in self._polls(_CLAIM_WAIT):
@@ -205,10 +207,12 @@ class Exchange:
         return _GIVEN_UP  # the rank that claimed the step has died
 
     def _post(self, key: str, text: str) -> None:
+        """Write a key, and raise the counter that says that it can be read."""
         self.store.set(key, text)
         self.store.add(f"{key}/posted", 1)
 
     def _read(self, key: str) -> str | None:
+        """Return the text of a key, or None if it has not been posted. This never waits."""
         if not self.store.add(f"{key}/posted", 0):
             return None
         return str(self.store.get(key).decode(errors="replace"))
@@ -217,13 +221,10 @@ class Exchange:
         return f"{_ROOT}/{PROTOCOL}/{self._token}/{self._step}/{name}"
 
     def _polls(self, seconds: float) -> Iterator[None]:
-        longest = _NAP
-        if self.rank:
-            longest = self._nap_of_the_others
+        """Yield at once, and then after ever longer naps, until the time is up."""
+        longest = self._nap_of_the_others if self.rank else _NAP
         deadline = time.monotonic() + seconds
-        nap = longest
-        if self.size < _LARGE_GROUP:
-            nap /= 16
+        nap = longest / 16 if self.size < _LARGE_GROUP else longest
         yield
         while time.monotonic() < deadline:
             time.sleep(nap)

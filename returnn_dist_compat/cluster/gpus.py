@@ -49,15 +49,12 @@ def share_out(notes: Sequence[Any]) -> Replies:
         options = []
         for index, gpu in enumerate(gpus):
             options.append((len(users[machine, gpu]), seen_by[machine, gpu], index != own, index))
-        indices[rank] = own
+        indices[rank] = min(options)[-1] if options else own
         if options:
-            indices[rank] = min(options)[-1]
             users[machine, gpus[indices[rank]]].append(rank)
 
     replies: dict[int, object] = {}
     for rank, (machine, gpus, _) in enumerate(notes):
-        sharing = []
-        if gpus and len(on_its_gpu := users[machine, gpus[indices[rank]]]) > 1:
-            sharing = on_its_gpu
-        replies[rank] = indices[rank], sharing
+        on_its_gpu = users[machine, gpus[indices[rank]]] if gpus else []
+        replies[rank] = indices[rank], on_its_gpu if len(on_its_gpu) > 1 else []
     return Replies(None, replies)

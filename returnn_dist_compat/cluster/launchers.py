@@ -65,9 +65,9 @@ def slurm(env: Environment) -> RankInfo | None:
     counts = _first_of(env, "SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE", otherwise=size)
     job = [env.get(f"SLURM_{name}", "") for name in ("CLUSTER_NAME", "JOB_ID", "RESTART_COUNT")]
     nodes = _first_of(env, "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST")
-    hosts = node_names(nodes)
-    if "arbitrary" not in env.get("SLURM_DISTRIBUTION", ""):  # else the user has placed rank 0
-        hosts = hosts[:1]
+    # Rank 0 is on the first node, unless the user has placed the ranks.
+    is_placed = "arbitrary" in env.get("SLURM_DISTRIBUTION", "")
+    hosts = node_names(nodes) if is_placed else node_names(nodes)[:1]
     return RankInfo(
         launcher="srun",
         rank=int(env["SLURM_PROCID"]),
@@ -85,12 +85,10 @@ def open_mpi(env: Environment) -> RankInfo | None:
     if not numbers:
         return None
     job = env.get("PMIX_NAMESPACE", "") + env.get("OMPI_MCA_orte_precondition_transports", "")
-    uri = env.get("OMPI_MCA_orte_hnp_uri")
-    if not uri:  # Open MPI 5 tells only its daemons where mpirun is
-        uri = _option_of_ancestors("prte_hnp_uri")
-    hosts = ["127.0.0.1"]  # a rank that has no daemon is on mpirun's host
-    if mpirun := re.search(r"tcp://([^:]+)", uri):
-        hosts = mpirun[1].split(",")
+    # Open MPI 5 tells only its daemons where mpirun is. A rank with no daemon is on mpirun's host.
+    uri = env.get("OMPI_MCA_orte_hnp_uri") or _option_of_ancestors("prte_hnp_uri")
+    mpirun = re.search(r"tcp://([^:]+)", uri)
+    hosts = mpirun[1].split(",") if mpirun else ["127.0.0.1"]
     return RankInfo("mpirun", *numbers, Rendezvous(job, tuple(hosts), is_a_guess=True))
 
 
@@ -102,9 +100,7 @@ def mpich(env: Environment) -> RankInfo | None:
     # MPICH tells the proxy on each host where mpirun listens, and only that tells two jobs apart.
     # Intel's does not.
     control = _option_of_ancestors("--control-port")
-    hosts = []
-    if control:
-        hosts.append(control.rpartition(":")[0])
+    hosts = [control.rpartition(":")[0]] if control else []
     point = Rendezvous(env.get("I_MPI_HYDRA_UUID", control), tuple(hosts), is_a_guess=True)
     return RankInfo("mpirun", *numbers, point)
 
@@ -149,6 +145,7 @@ def node_names(nodes: str) -> list[str]:
 
 
 def _range(text: str) -> list[str]:
+    """Expand what stands in the brackets of a node list, such as "07,09-12"."""
     numbers = []
     for first, last in re.findall(r"(\d+)(?:-(\d+))?", text):
         for number in range(int(first), int(last or first) + 1):
@@ -165,6 +162,7 @@ def _first_of(env: Environment, *names: str, otherwise: str = "") -> str:
 
 
 def _option_of_ancestors(name: str) -> str:
+    """Return the value of a command-line option of the nearest process that has it."""
     for command in of_ancestors("cmdline"):
         words = command.split("\0")
         if name in words[:-1]:
@@ -193,6 +191,7 @@ def environments_at_start() -> Iterator[dict[str, str]]:
 
 
 def _numbers(env: Environment, *names: str) -> tuple[int, int, int, int] | None:
+    """Return the rank, size, local rank and local size, if all four variables are set."""
     if not all(env.get(name, "").isdigit() for name in names):
         return None
     rank, size, local_rank, local_size = (int(env[name]) for name in names)

@@ -33,6 +33,7 @@ def gloo_binding(env: Mapping[str, str] = os.environ) -> Binding:
 
 
 def _binding_by_interface(names: str) -> Binding:
+    """Return the first address of the first interface that the user has named."""
     origin = f"{IFNAME} is {names!r}"
     real = interfaces()
     if real is None:
@@ -47,6 +48,7 @@ def _binding_by_interface(names: str) -> Binding:
 
 
 def _binding_by_host_name() -> Binding:
+    """Return the address that gloo takes where no interface is named."""
     hostname = socket.gethostname()
     with contextlib.suppress(OSError, UnicodeError):
         for *_, found in socket.getaddrinfo(hostname, None, type=socket.SOCK_STREAM):
@@ -65,9 +67,9 @@ def is_loopback(address: str) -> bool:
 
 
 def _with_scope(found: tuple[Any, ...]) -> str:
-    """A link-local address needs its interface.
+    """Return an address as text, and a link-local one with the number of its interface.
 
-    gloo sends the number of that to its peers, so we do as well.
+    gloo sends that number to its peers, so we do as well.
     """
     address = str(found[0]).partition("%")[0]
     if any(found[3:]):  # only IPv6 has this field
@@ -119,15 +121,17 @@ def interfaces() -> dict[str, list[str]] | None:
     pointer = first.value
     while pointer:
         entry = Entry.from_address(pointer)
-        family = socket.AF_UNSPEC.value
         if entry.address:
             family = ctypes.c_ushort.from_address(entry.address).value
+        else:
+            family = socket.AF_UNSPEC.value
         if family in places:
             offset, length = places[family]
             address = socket.inet_ntop(family, ctypes.string_at(entry.address + offset, length))
-            scope = 0
             if family == socket.AF_INET6:
                 scope = ctypes.c_uint32.from_address(entry.address + 24).value
+            else:
+                scope = 0
             name = os.fsdecode(entry.name)
             found.setdefault(name, []).append(_with_scope((address, 0, 0, scope)))
         pointer = entry.next

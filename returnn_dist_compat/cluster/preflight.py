@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn, Sequence
 
 from ..hooking import settings
 from ..hooking.report import say, shortened, tagged
-from . import ClusterError, network
+from . import ClusterError, network, probes
 from .exchange import Exchange, Incomplete, PeerWentOn, Replies
 from .rank_reports import RankReport, grouped
 
@@ -83,6 +83,7 @@ def stop_all_ranks(exchange: Exchange, reason: str) -> NoReturn:
 
 
 def _check(exchange: Exchange, mine: RankReport, seconds: float, gloo_is_optional: bool) -> Outcome:
+    """Compare the ranks' reports, and then try gloo's addresses where that is needed."""
     notes: list[RankReport] = []  # stays empty but on rank 0
 
     def decide(received: list[Any]) -> Replies:
@@ -95,8 +96,6 @@ def _check(exchange: Exchange, mine: RankReport, seconds: float, gloo_is_optiona
     if comparison.gloo_error:
         return Outcome(Status.GLOO_CANNOT_CONNECT, comparison.gloo_error)
     if comparison.several_hosts or gloo_is_optional:
-        from . import probes
-
         if comparison.several_hosts:
             peers = [address for machine, address in comparison.peers if machine != mine.machine]
             probes.select_gloo_interface(exchange.rank, peers)
@@ -109,16 +108,14 @@ def _check(exchange: Exchange, mine: RankReport, seconds: float, gloo_is_optiona
 def _report_of_this_rank(choice: tuple[str, str], refusal: str | None) -> RankReport:
     backend, reason = choice
     binding = network.gloo_binding()
-    address = binding.address
-    if address and network.is_loopback(address):
-        address = None
+    is_reachable = binding.address and not network.is_loopback(binding.address)
     return RankReport(
         host=socket.gethostname(),
         machine=network.identity(),
         backend=",".join(sorted(backend.split(","))),
         reason=reason,
         refusal=refusal,
-        address=address,
+        address=binding.address if is_reachable else None,
         source=network.source_towards(os.environ.get("MASTER_ADDR", "")),
         gloo_error=binding.error,
     )
@@ -150,6 +147,7 @@ def compare(notes: Sequence[RankReport]) -> Comparison:
 
 
 def _different_backends(notes: Sequence[RankReport]) -> str:
+    """Return the error that says which hosts would use which backend."""
     sides = grouped(notes, [f"{note.backend!r} ({note.reason})" for note in notes])
     listing = shortened([f"{who} would use {what}" for what, who in sides])
     return tagged(

@@ -64,9 +64,7 @@ def find_obstacle(
     exchange: Exchange, notes: list[RankReport], several_hosts: bool, is_optional: bool
 ) -> str | None:
     """Say why gloo cannot connect, alike on all ranks. `notes` are empty but on rank 0."""
-    problem = None
-    if several_hosts:
-        problem = _probe(exchange, notes)
+    problem = _probe(exchange, notes) if several_hosts else None
     if problem is None and is_optional:
         # A job that does not need gloo must not hang in it, whatever the probes have missed.
         return _try_gloo(exchange, seconds=10)
@@ -109,7 +107,7 @@ def _probe(exchange: Exchange, notes: list[RankReport]) -> Problem | None:
 
 
 def _try_gloo(exchange: Exchange, seconds: float) -> str | None:
-    """Connect a gloo that gives up soon. Returns what went wrong, on any rank."""
+    """Connect a gloo that gives up soon. Return what went wrong, on any rank."""
     import torch.distributed as dist
 
     rank = exchange.rank
@@ -129,12 +127,11 @@ def _try_gloo(exchange: Exchange, seconds: float) -> str | None:
     thread = threading.Thread(target=connect, daemon=True)
     thread.start()
     thread.join(seconds)
-    failure = None
     if not results:
-        failure = f"gloo cannot connect on rank {rank}: no answer."
-    elif isinstance(results[0], Exception):
-        failure = f"gloo cannot connect on rank {rank}: {results[0]}."
-    return exchange.first_objection(failure)
+        return exchange.first_objection(f"gloo cannot connect on rank {rank}: no answer.")
+    if isinstance(results[0], Exception):
+        return exchange.first_objection(f"gloo cannot connect on rank {rank}: {results[0]}.")
+    return exchange.first_objection(None)
 
 
 def assign_probes(

@@ -71,6 +71,7 @@ def export_all(must_meet: bool) -> None:
 
 
 def _this_rank() -> RankInfo | None:
+    """Return the place that srun or mpirun has given to this process among several."""
     info = launchers.innermost(os.environ)
     if info is None or info.size == 1:
         return None
@@ -89,12 +90,10 @@ def _has_a_rendezvous_of_its_own() -> bool:
 
 
 def _meet(info: RankInfo) -> rendezvous.Master:
-    timeout = max(rendezvous.TIMEOUT, settings.timeout_in_seconds() or 0)
-    if _has_address():
-        timeout = max(timeout, _TORCHS_OWN_WAIT)
-    port = None
-    if os.environ.get("MASTER_PORT"):
-        port = _number("MASTER_PORT")
+    """Find rank 0, and set MASTER_ADDR and MASTER_PORT to its store."""
+    at_least = _TORCHS_OWN_WAIT if _has_address() else rendezvous.TIMEOUT
+    timeout = max(at_least, settings.timeout_in_seconds() or 0)
+    port = _number("MASTER_PORT") if os.environ.get("MASTER_PORT") else None
     master = rendezvous.meet(info, os.environ.get("MASTER_ADDR"), port, timeout)
     if not os.environ.get("MASTER_ADDR"):
         os.environ["MASTER_ADDR"] = master.address
@@ -103,6 +102,7 @@ def _meet(info: RankInfo) -> rendezvous.Master:
 
 
 def _take_a_gpu(exchange: Exchange, info: RankInfo) -> None:
+    """Agree with the other ranks on a GPU for each, and set LOCAL_RANK to ours."""
     note = [network.identity(), gpus.visible(), gpus.own_index(info)]
     index, sharing = exchange.step(note, gpus.share_out)
     if os.environ["LOCAL_RANK"] != _exported.get("LOCAL_RANK"):  # the user's own choice
@@ -114,7 +114,7 @@ def _take_a_gpu(exchange: Exchange, info: RankInfo) -> None:
 
 
 def _refuse_one_mpirun_for_each_node(info: RankInfo) -> None:
-    """With `multi_node_slots`, each of Sisyphus's workers runs the job's command."""
+    """Raise if each of Sisyphus's workers has started an mpirun, as with `multi_node_slots`."""
     if info.launcher != "mpirun" or info.size != info.local_size:
         return
     steps = filter(None, map(launchers.slurm, launchers.environments_at_start()))
@@ -128,6 +128,7 @@ def _refuse_one_mpirun_for_each_node(info: RankInfo) -> None:
 
 
 def _number(name: str) -> int:
+    """Return the value of an environment variable that has to be a whole number."""
     try:
         return int(os.environ[name])
     except ValueError:

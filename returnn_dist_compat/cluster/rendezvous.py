@@ -62,14 +62,11 @@ class _Search:
         self._host = host
         self._port = port
         self._timeout = timeout
-        job = info.rendezvous.job
-        if not job:  # two jobs with one command and folder would spoil each other's files anyway
-            job = repr((os.getcwd(), sys.argv))
+        # Two jobs with the same command and folder would spoil each other's files anyway.
+        job = info.rendezvous.job or repr((os.getcwd(), sys.argv))
         digest = hashlib.sha256(os.fsencode(f"{job}/{info.size}")).hexdigest()
         self._greeting = f"returnn_dist_compat {digest[:32]}"
-        self._ports = _ports_for(digest)
-        if port:
-            self._ports = [port]
+        self._ports = [port] if port else _ports_for(digest)
         self._is_local = info.size == info.local_size and not host
         self._needs_note = info.rendezvous.is_a_guess and not (self._is_local or host)
         # Where mpirun does not say which host has rank 0, rank 0 leaves its addresses in the shared
@@ -136,6 +133,7 @@ class _Search:
             time.sleep(min(0.02 + (time.monotonic() - self._start) / 20, 1))
 
     def _call(self, host: str, port: int) -> Master:
+        """Greet rank 0 at this address, and wait for the port of its store."""
         with socket.create_connection((host, port), _REPLY_WAIT) as connection:
             if _receive(connection) != self._greeting:
                 raise ValueError("another program answers")
@@ -159,7 +157,7 @@ class _Search:
             raise ClusterError(problem)
 
     def _overdue(self, what: str) -> str | None:
-        """Returns the error after the timeout. With a longer timeout, warns once after 45 s."""
+        """Return the error once the time is up. With a longer timeout, warn once after 45 s."""
         waited = time.monotonic() - self._start
         text = _failure(
             f"for {waited:.0f} s, {what}. Check the firewall between the hosts, or set MASTER_ADDR "
@@ -173,19 +171,16 @@ class _Search:
         return None
 
     def _listen(self) -> socket.socket:
-        address = ""
-        family = socket.AF_INET
-        if self._is_local:
-            address = "127.0.0.1"
-        elif socket.has_dualstack_ipv6():
-            family = socket.AF_INET6
+        """Listen on the first of this job's ports that is free."""
+        address = "127.0.0.1" if self._is_local else ""
+        is_dual = not self._is_local and socket.has_dualstack_ipv6()
         for port in self._ports:
             with contextlib.suppress(OSError):
                 listener = socket.create_server(
                     (address, port),
-                    family=family,
+                    family=socket.AF_INET6 if is_dual else socket.AF_INET,
                     backlog=self._info.size + 16,
-                    dualstack_ipv6=family == socket.AF_INET6,
+                    dualstack_ipv6=is_dual,
                 )
                 listener.settimeout(_REPLY_WAIT)
                 return listener
@@ -195,6 +190,7 @@ class _Search:
 
     @contextlib.contextmanager
     def _leaving_a_note(self) -> Iterator[None]:
+        """Keep this host's addresses in the home folder meanwhile, if the ranks need them."""
         with contextlib.ExitStack() as stack:
             if self._needs_note:
                 with contextlib.suppress(OSError):  # the others still try the host of mpirun
@@ -204,6 +200,7 @@ class _Search:
             yield
 
     def _noted_hosts(self) -> list[str]:
+        """Return the addresses that rank 0 has left in the home folder, if any."""
         with contextlib.suppress(OSError, ValueError):
             # Over NFS, a listing is fresher than a remembered "no such file".
             if self._needs_note and self._note.name in os.listdir(self._note.parent):
@@ -219,6 +216,7 @@ def _names_of_this_host() -> list[str]:
 
 
 def _ports_for(digest: str) -> list[int]:
+    """Return the ports that all ranks of one job try, in the same order."""
     numbers = [int(digest[8 * index :][:8], 16) for index in range(_TRIES)]
     return [_PORTS[number % len(_PORTS)] for number in numbers]
 
@@ -228,7 +226,10 @@ def _failure(why: str) -> str:
 
 
 def _address_from_slurm(node: str) -> str:
-    """Slurm's name for a node need not be one that resolves. A container may lack `scontrol`."""
+    """Return an address for a node, whose name in Slurm need not resolve.
+
+    A container may lack `scontrol`.
+    """
     with contextlib.suppress(OSError, UnicodeError):
         socket.getaddrinfo(node, None)
         return node
@@ -252,10 +253,12 @@ def open_store(address: str, port: int, is_master: bool = False) -> Any:
 
 
 def _address(socket_address: tuple[str, ...]) -> str:
+    """Return the host of a socket's address, with IPv4 in its plain form."""
     return re.sub(r"^::ffff:(?=\d+\.)", "", socket_address[0])
 
 
 def _tell(callers: dict[int, socket.socket], reply: int | str) -> None:
+    """Send each caller the store's port, or else the text of an error."""
     for connection in callers.values():
         with contextlib.suppress(OSError):
             _send(connection, reply)
@@ -266,6 +269,6 @@ def _send(connection: socket.socket, value: int | str) -> None:
 
 
 def _receive(connection: socket.socket) -> object:
-    """Each side sends one line and then waits, so the buffer loses nothing."""
+    """Read one value. Each side sends one line and then waits, so the buffer loses nothing."""
     with connection.makefile("rb") as stream:
         return json.loads(stream.readline(4096))

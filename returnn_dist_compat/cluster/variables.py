@@ -31,6 +31,7 @@ def require_variables(init_arguments: Mapping[str, object]) -> None:
 
 
 def _needed_by_torch(arguments: Mapping[str, object]) -> list[str]:
+    """Return the variables that `init_process_group` reads, given its arguments."""
     if arguments.get("store") is not None or arguments.get("init_method") not in (None, "env://"):
         return []
     numbers = [name.upper() for name in ("rank", "world_size") if arguments.get(name, -1) == -1]

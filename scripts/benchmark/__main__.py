@@ -19,7 +19,8 @@ PARTS = {
         *(of_ranks.start_up, of_ranks.training, of_ranks.launchers),
         *(of_groups.check, of_groups.collectives, of_groups.hosts),
         *(of_managers.manager_start, of_managers.moved_hashes),
-        *(of_setups.worker, of_setups.job_folders, of_setups.jobs, of_setups.explain),
+        *(of_setups.worker, of_setups.job_folders, of_setups.jobs, of_setups.array),
+        of_setups.explain,
     )
 }
 

@@ -20,7 +20,7 @@ def not_run(reason):
 
 def exact(name, value, limit, unit=""):
     """A figure that is the same in each run."""
-    line = f"{name}: {value:.4g}{unit} (limit {limit}{unit})"
+    line = f"{name}: {value:.5g}{unit} (limit {limit}{unit})"
     print(line)
     if value > limit:
         missed.append(f"missed: {line}")

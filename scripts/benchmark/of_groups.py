@@ -56,7 +56,7 @@ def hosts(folder):
             return seen
 
         results = cluster.torchrun(
-            TESTS / "cluster/host_rank.py",
+            TESTS / "cluster/programs/host_rank.py",
             env=env,
             returnn=NEW,
             python=python,

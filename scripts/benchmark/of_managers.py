@@ -1,5 +1,6 @@
 """What the package costs a Sisyphus manager, against one whose Python cannot find the package."""
 
+import json
 import shutil
 import statistics
 
@@ -77,8 +78,10 @@ class FinishedSetup:
         return cost_of([*self.sis, "m"], env=self.env, cwd=self.folder)
 
     def keep(self):
-        command = new_python("-m", "returnn_dist_compat", "hashes", "--keep")
-        return passed(run(command, cwd=self.folder)).output
+        command = new_python("-m", "returnn_dist_compat", "hashes")
+        values = json.loads(passed(run([*command, "--json"], cwd=self.folder)).output)["values"]
+        accepted = [f"--accept={value['id']}" for value in values]
+        return passed(run([*command, "--keep", *accepted], cwd=self.folder)).output
 
 
 def manager_start(folder):
@@ -89,7 +92,7 @@ def manager_start(folder):
     exact("  with the package", setup.count() / stock, 1.02, "x")
     setup.use(IN_SETTINGS, "2.0")
     setup.run("m")
-    assert "Kept 600 jobs, by 300 new pins" in setup.keep()
+    assert "Pinned 300 jobs" in setup.keep()
     exact("  with 300 pins", setup.count() / stock, 1.05, "x")
 
 
@@ -105,7 +108,7 @@ def moved_hashes(folder):
         for line in ("", IN_SETTINGS):
             setup.use(line, "2.0")
             sides.append(list(map(statistics.median, zip(*(setup.cost() for _ in range(3))))))
-        assert f"Kept {jobs} jobs" in setup.keep()
+        assert f"Pinned {jobs // 2} jobs" in setup.keep()
         (seconds, memory), (our_seconds, our_memory) = sides
         ours[jobs] = our_seconds
         print(

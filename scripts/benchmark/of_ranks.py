@@ -79,7 +79,7 @@ def training(folder):
 
 
 def launchers(_):
-    program = TESTS / "cluster/report_rank.py", 1
+    program = TESTS / "cluster/programs/report_rank.py", 1
 
     def seconds(command):
         start = time.monotonic()

@@ -19,7 +19,7 @@ from support import (
     run,
 )
 from support.forking import make_bare_python
-from support.job_folders import CURED
+from support.job_folders import CURED, IN_A_RECIPE, failure, make_job, submissions
 from support.managers import IN_SETTINGS
 from support.sisyphus import I6_CORE, IMPORT, SISYPHUS, Setup
 from support.training import checkout
@@ -56,7 +56,7 @@ def worker(folder):
         setup.add_settings(
             f"WAIT_PERIOD_JOB_FS_SYNC = WAIT_PERIOD_MTIME_OF_INPUTS = 0\n{in_settings}"
         )
-        shutil.copy(TESTS / "sisyphus/everyday_jobs.py", setup.folder / "recipe")
+        shutil.copy(TESTS / "sisyphus/programs/everyday_jobs.py", setup.folder / "recipe")
         job = (
             "import everyday_jobs; job = "
             "everyday_jobs.ListsModules(returnn_root=tk.Path(os.path.abspath('returnn')))"
@@ -125,6 +125,24 @@ def jobs(folder):
         f"jobs: {seconds[10_000]:.1f} s for 10,000, and "
         f"{seconds[100_000] / seconds[10_000]:.1f}x that for 100,000"
     )
+
+
+def array(folder):
+    """`jobs` on one job, all of whose tasks have failed."""
+    seconds = {}
+    for count in (400, 4000):
+        numbers = range(1, count + 1)
+        files = {"submit_log.run": submissions(1, numbers=numbers)}
+        for number in numbers:
+            files.update({**failure(IN_A_RECIPE, f"run.{number}"), f"usage.run.{number}": "{}"})
+        setup = folder / str(count)
+        make_job(setup, "Dump.a", files=files)
+        start = time.monotonic()
+        output = passed(run(new_python("-m", "returnn_dist_compat", "jobs"), cwd=setup)).output
+        seconds[count] = time.monotonic() - start
+        assert "can restart 1" in output
+    ratio = seconds[4000] / seconds[400]
+    print(f"an array: {seconds[400]:.1f} s for 400 failed tasks, and {ratio:.1f}x that for 4,000")
 
 
 def explain(folder):

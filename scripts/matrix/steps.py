@@ -29,7 +29,7 @@ from support.training import NO_WORKERS, rnn, write_config
 
 EARLY, OLD_JOB = "1.20240129.140703", ROOT / "tests/data/torch-2.5.1-numpy-1"
 CHECKPOINT = OLD_JOB / "models/epoch.001.pt"
-FORWARD = (TESTS / "upgrade/forward_step.py").read_text()
+FORWARD = (TESTS / "upgrade/programs/forward_step.py").read_text()
 REAL = "real CPU process"
 
 
@@ -97,7 +97,7 @@ def mini_returnn(folder, env):
     results = []
     for end in ("num_epochs = 1", "num_epochs = 2", "task, load = 'forward', './epoch.002'"):
         (folder / "config").write_text(
-            f"{head}{(TESTS / 'sisyphus/pipeline/mini_model.py').read_text()}\n{end}"
+            f"{head}{(TESTS / 'sisyphus/programs/pipeline/mini_model.py').read_text()}\n{end}"
         )
         results.append(run([sys.executable, "-B", root / "rnn.py", "config"], env, cwd=folder))
     return results
@@ -105,7 +105,7 @@ def mini_returnn(folder, env):
 
 def on_the_stub(folder, env):
     config = write_config(
-        folder, "nccl", NO_WORKERS + (TESTS / "backend/stub_model.py").read_text()
+        folder, "nccl", NO_WORKERS + (TESTS / "backend/programs/stub_model.py").read_text()
     )
     return ranks(
         rnn(config), {**stub_runtime.build(folder, not_run), **env}, OLD, cwd=folder, grace=2
@@ -121,7 +121,9 @@ def by_launcher(launcher, folder, env):
         )
         return [
             slurm.run(
-                [*start, *python(TESTS / "cluster/report_rank.py", 1)], {**env, "HOME": folder}, NEW
+                [*start, *python(TESTS / "cluster/programs/report_rank.py", 1)],
+                {**env, "HOME": folder},
+                NEW,
             )
         ]
 

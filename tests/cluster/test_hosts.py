@@ -8,9 +8,9 @@ from support import ALL, NEW, STOCK, TESTS, failed, passed, python, torch_versio
 from support.cluster import IPV4, IPV6
 from support.training import NO_WORKERS, dev_error, write_config
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = [pytest.mark.torch, pytest.mark.cluster]
-RANK = HERE / "host_rank.py"
+RANK = PROGRAMS / "host_rank.py"
 SOON = {**STOCK, "TIMEOUT": 10}  # or stock would wait for hours
 # The newest RETURNN starts a watchdog and terminates it at once. Up to Python 3.9 the child can
 # still have its parent's signal handler by then, survive, and abort the rank.
@@ -214,7 +214,7 @@ def test_a_link_local_address_is_tried_with_its_scope(cluster):
     )
 
 
-NCCL_ONLY = TESTS / "any_program/nccl_only.py"
+NCCL_ONLY = TESTS / "any_program/programs/nccl_only.py"
 
 
 def test_another_program_goes_on_with_nccl_alone_where_gloo_cannot_connect(cluster):

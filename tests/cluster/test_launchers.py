@@ -9,9 +9,9 @@ import pytest
 from support import NEW, OLD, STOCK, failed, new_python, passed, python, release, torchrun
 from support.training import NO_WORKERS, rnn, tensors, write_config
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = [pytest.mark.torch, pytest.mark.cluster]
-PLACE = HERE / "report_rank.py"
+PLACE = PROGRAMS / "report_rank.py"
 ON_TWO_NODES = [("node1", 0, 2, 0, 1, 2), ("node2", 1, 2, 0, 1, 2)]
 
 

@@ -11,7 +11,7 @@ from support.simulated import check_as, clients, in_threads
 from returnn_dist_compat.cluster import exchange, network, probes
 from returnn_dist_compat.cluster.preflight import Status
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 pytestmark = pytest.mark.torch
 
 
@@ -164,7 +164,7 @@ def test_each_probe_gets_its_own_answer():
 
 
 def test_no_store_call_allocates_without_the_gil():
-    code = HERE / "preflight_alone.py"
+    code = PROGRAMS / "preflight_alone.py"
     passed(run(python(code), {"PYTHONMALLOC": "debug"}))
     if torch_version() < (2, 4):
         failed(

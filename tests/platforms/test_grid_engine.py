@@ -1,8 +1,7 @@
 """Sisyphus on Grid Engine, where one worker runs a job however many nodes it has."""
 
-import grid_engine
 import pytest
-from support import NEW
+from support import NEW, grid_engine
 from support.sisyphus import IMPORT, Setup
 from support.training import tensors
 

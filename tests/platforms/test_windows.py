@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import ALL, ROOT, STOCK, failed, passed
 
-HERE = Path(__file__).parent
+PROGRAMS = Path(__file__).with_name("programs")
 # torch's error leaves the heap corrupt, so wine may stop the process before that is printed.
 NO_LIBUV = re.compile("without libuv|Unhandled page fault")
 pytestmark = pytest.mark.platform
@@ -74,13 +74,13 @@ def windows(software, hosts, tmp_path_factory):
     ],
 )
 def test_a_program_that_asks_for_nccl_runs_with_no_other_setting(windows, program, error, result):
-    failed(windows(HERE / program, env=STOCK), error)
-    assert passed(windows(HERE / program, env=ALL)).output.count(result) == 2
+    failed(windows(PROGRAMS / program, env=STOCK), error)
+    assert passed(windows(PROGRAMS / program, env=ALL)).output.count(result) == 2
 
 
 def test_the_users_own_choice_of_libuv_wins(windows):
-    failed(windows(HERE / "two_ranks.py", env={**ALL, "USE_LIBUV": 1}), NO_LIBUV)
-    passed(windows(HERE / "two_ranks.py", env={**ALL, "USE_LIBUV": 0}))
+    failed(windows(PROGRAMS / "two_ranks.py", env={**ALL, "USE_LIBUV": 1}), NO_LIBUV)
+    passed(windows(PROGRAMS / "two_ranks.py", env={**ALL, "USE_LIBUV": 0}))
 
 
 def test_the_doctor(windows):

@@ -43,6 +43,17 @@ START += "[2026-01-01] INFO: Starting subtask for arg id: 0 args: []\n"
 CURED = START + traceback(f"RuntimeError: {NO_CPU_BACKEND}")
 RATE_REFUSED = START + traceback(REFUSED + NUMPY_VALUE, *IN_RETURNN, LOAD)
 IN_A_RECIPE = START + traceback(REFUSED + NUMPY_VALUE, *IN_THE_WORKER, LOAD)
+RECIPE = """
+class Resumes(Job):
+    def tasks(self):
+        yield Task("create_files", mini_task=True)
+        yield Task("run", resume="run")
+class ReturnnTrainingJob(Resumes): pass
+class ReturnnRasrDumpHDFJob(Job):
+    def tasks(self):
+        yield Task("run")
+class TorchOnnxExportJob(ReturnnRasrDumpHDFJob): pass
+"""
 
 
 class Trap:
@@ -55,9 +66,8 @@ class Trap:
 
 def saved_job(setup, folder, hooked, **attributes):
     config = SimpleNamespace(config={"torch_distributed": {}})
-    job = SimpleNamespace(
-        **{"trap": Trap(), "returnn_root": "/returnn", "returnn_config": config, **attributes}
-    )
+    job = SimpleNamespace(trap=Trap(), returnn_root="/returnn", returnn_config=config)
+    vars(job).update(attributes, _sis_id_cache=f"i6_core/returnn/training/{folder.name}")
     if hooked is True:
         entry = Entry(folder.name, f"{setup}/work/.dist_compat/package", {})
         return _member(entry) + gzip.compress(pickle.dumps(job))
@@ -81,6 +91,9 @@ def make_job(
     folder = setup / "work/i6_core/returnn/training" / name
     (folder / "output/models" if "Training" in name else folder / "output").mkdir(parents=True)
     (folder / "job.save").write_bytes(saved_job(setup, folder, hooked))
+    recipe = setup / "recipe/i6_core/returnn/training.py"
+    recipe.parent.mkdir(parents=True, exist_ok=True)
+    recipe.write_text(RECIPE)
     then = time.time() - age
     for file, text in {
         "output/returnn.config": config,

@@ -6,7 +6,7 @@ import tarfile
 
 from . import ROOT
 
-FIRST, SECOND, THIRD = "9696b79", "979c092", "aa20aab"  # 0.1.0, 0.2.0 and 0.3.0
+FIRST, SECOND, THIRD, FOURTH = "9696b79", "979c092", "aa20aab", "fe845f0"  # 0.1.0 to 0.4.0
 
 
 def earlier_release(commit, folder, unavailable):

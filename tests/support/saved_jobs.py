@@ -9,7 +9,7 @@ from . import CONFIGS, NEW, ROOT, TESTS, passed, release, run
 from .training import checkout
 
 IMPORT = "import returnn_dist_compat"
-_RECIPES = TESTS / "sisyphus"
+_RECIPES = TESTS / "sisyphus/programs"
 _PRELUDE = """
 import os, sys, own_jobs
 from sisyphus import tk

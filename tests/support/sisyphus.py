@@ -46,7 +46,7 @@ class Setup:
             shutil.copy(STAND_INS / "stand_in.py", folder / "returnn")
         self.add_settings(SAY_IF_DONE)
         if slurm:
-            self.add_settings((TESTS / "sisyphus/slurm_settings.py").read_text())
+            self.add_settings((TESTS / "sisyphus/programs/slurm_settings.py").read_text())
         self.example = (folder / "config/__init__.py").read_text().replace(IMPORT, "")
         self.configure()
 
