@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
     r'__version__ = "(.+)"', (HERE / "returnn_dist_compat/__init__.py").read_text("utf-8")
 )
 
-PYTHONS = runpy.run_path(str(HERE / "returnn_dist_compat/sisyphus/hashes/pythons.py"))["SUPPORTED"]
+PYTHONS = runpy.run_path(str(HERE / "returnn_dist_compat/hooking/pythons.py"))["SUPPORTED"]
 
 START_UP_FILES = {
     # A venv runs this line twice. The `try` keeps every start quiet if the package is gone and the
