@@ -219,11 +219,11 @@ def torch_version():
 
 
 def find_python(version):
-    """An interpreter of that version: on the PATH, from pyenv, or in .cache/pythons. Or None."""
+    """An interpreter of that version: from pyenv, in .cache/pythons, or on the PATH. Or None."""
     candidates = [
-        shutil.which(f"python{version}"),
         *Path.home().glob(f".pyenv/versions/{version}.*/bin/python"),
         *ROOT.glob(f".cache/pythons/{version}/bin/python"),
+        shutil.which(f"python{version}"),  # last, as pyenv's shims are slow to start
     ]
     for candidate in filter(None, candidates):
         if subprocess.run([candidate, "-V"], capture_output=True).returncode == 0:

@@ -55,7 +55,7 @@ class OtherPython:
             if id(value) in seen or isinstance(value, hashed_by_id):
                 continue
             seen.add(id(value))
-            if inspect.isclass(value) or inspect.isroutine(value) or inspect.ismodule(value):
+            if inspect.isclass(value) or inspect.isfunction(value) or inspect.ismodule(value):
                 if crosses_3_11 and self._sees_enum_changes and type(value) is enum.EnumMeta:
                     return True
                 continue

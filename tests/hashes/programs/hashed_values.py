@@ -1,7 +1,4 @@
-"""Seeded random nested values of many types.
-
-As a program it prints their hashes, by name, as JSON.
-"""
+"""Seeded random nested values of many types. Each `print_…` prints one line of JSON."""
 
 import argparse
 import collections
@@ -94,6 +91,11 @@ class OwnState:
         return [self.value]
 
 
+class StateForSisyphus:
+    def __sis_state__(self):
+        return 1
+
+
 class Empty:
     def method(self):
         pass
@@ -143,7 +145,7 @@ LEAVES = {
     ),
     "code": lambda: (function, Empty, Empty().method),
     "exception": lambda: (ValueError("why"), KeyError()),
-    "derived": lambda: (Text("text"),),
+    "derived": lambda: (Text("text"), StateForSisyphus()),
     "fraction": lambda: (fractions.Fraction(1, 3), uuid.UUID(int=5)),
     # Some pairs of Sisyphus and Python refuse these.
     "builtin": lambda: (len,),
@@ -185,16 +187,34 @@ def nested(dice, depth):
     return dice.choice(CONTAINERS)(nested(dice, depth - 1), nested(dice, depth - 1))
 
 
-def main():
-    from sisyphus.hash import short_hash
-
-    values = {name: make() for name, make in {**LEAVES, **NUMPY}.items()}
+def all_values():
+    values = {name: make() for name, make in NUMPY.items()}
+    for name, make in LEAVES.items():
+        values.update({f"{name} {number}": leaf for number, leaf in enumerate(make())})
     values.update({f"container {number}": make(1, 2) for number, make in enumerate(CONTAINERS)})
     values.update({f"seed {seed}": nested(random.Random(seed), 3) for seed in range(150)})
+    return values
+
+
+def print_hashes():
+    from sisyphus.hash import short_hash
+
     hashes = {}
-    for name, value in values.items():
+    for name, value in all_values().items():
         try:
             hashes[name] = short_hash(value)
         except (AssertionError, TypeError):
             hashes[name] = "refused"
     print(json.dumps(hashes))
+
+
+def print_those_that_stop_a_late_import(version):
+    import sisyphus  # noqa: F401
+
+    from returnn_dist_compat.sisyphus.hashes.other_python import OtherPython
+
+    python = OtherPython(tuple(map(int, version.split("."))))
+    cycle = []
+    cycle.append(cycle)
+    values = {**all_values(), "cycle": cycle}
+    print(json.dumps([name for name in values if python.may_hash_otherwise({"a": values[name]})]))
