@@ -898,13 +898,9 @@ _ECHOES = [
             "NCCL operation timed out",
             "collective operation timed out",
             "Operation timed out after",
-            "due to timeout",
         ],
-        # curl, and many others, have some of those words too.
-        evidence=[
-            InLine("ms for", "atchdog", "NCCL", "rank", "Rank", "Operation timed out after"),
-            Not(InLine("milliseconds with")),
-        ],
+        # curl and others print the last symptom too, but not with torch's "ms".
+        evidence=[InLine("ms for", " ms", "atchdog", "NCCL", "collective")],
         advice=f"{_OTHER_LOGS} If they show another OpType at the same SeqNum, no timeout helps. "
         f"If rank 0 was only evaluating, the job needs a longer {TIMEOUT}.",
         kind=Kind.ECHO,

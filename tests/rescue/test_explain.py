@@ -252,7 +252,10 @@ OTHER_FORMS = [
     ("OSError: [Errno 28] No space left on device: '/dev/shm/a'", "/dev/shm is too small"),
     ("RuntimeError: CUDA error: invalid device ordinal", "more ranks than visible GPUs"),
     ("[rank1] Operation timed out after 600000 ms", "never came to a collective"),
-    ("[rank1] Aborting process on rank 1 due to timeout", "never came to a collective"),
+    (
+        "Aborting process on rank 1 due to timeout - collective operation timed out",
+        "never came to a collective",
+    ),
     ("ImportError: cannot import name 'trace' from 'torch.jit'", "torch 2.16 has dropped"),
     ("OverflowError: Python integer 300 out of bounds for uint8", "numpy 2 refuses"),
 ]
@@ -267,6 +270,8 @@ def test_a_cause_is_named_only_with_evidence_for_it(explain, lines, meaning):
     "line",
     [
         "curl: (28) Operation timed out after 30000 milliseconds with 0 bytes received",
+        "[rank0]: TimeoutError: Operation timed out after 30 seconds",
+        "[rank0]: ConnectionError: the download has failed due to timeout",
         "FileNotFoundError: [Errno 2] No such file or directory: 'corpus.xml'",
         "AttributeError: module 'torch.jit' has no attribute 'typo'",
         "IndexError: index 9 is out of bounds for int_axis",
