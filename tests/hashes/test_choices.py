@@ -398,3 +398,91 @@ def test_damaged_files_of_ours_make_the_next_start_compare_more(stopped, damage)
     assert "No manager has looked" in passed(stopped.hashes("--keep")).output
     stopped.start(*NOW)
     assert stopped.offers() == stopped.old
+
+
+@pytest.fixture
+def nameless_first(model):
+    """A stop whose first offer has no name. `spare` is a folder that it has not compared."""
+    model.jobs = Job("Train", "nameless", salted=True), EQUAL._replace(output="model")
+    model.stock(*model.jobs, Job("Train", "spare"))
+    model.spare = model.id_of(Job("Train", "spare"))
+    model.library = 2
+    model.start(*model.jobs)
+    return model
+
+
+@pytest.mark.parametrize("name", ["equal", "model"])
+def test_a_name_does_not_reach_an_offer_that_has_none(nameless_first, name):
+    assert "Pinned 1 job" in passed(nameless_first.hashes("--keep", name)).output
+    assert pinned(nameless_first) == ["equal"]
+
+
+@pytest.mark.parametrize("name", ["equal", "model", "its id"])
+def test_a_chosen_folder_that_was_not_compared_pins_nothing_until_it_is_shown(nameless_first, name):
+    model = nameless_first
+    name = model.id_of(EQUAL) if name == "its id" else name
+    assert "The manager will show" in passed(model.hashes("--keep", name, model.spare)).output
+    assert list(model.offers()) == [model.id_of(model.jobs[0])]
+    assert "'spare' -> 'equal'" in model.start(*model.jobs).text
+    assert (model.offers()["equal"], pinned(model)) == (model.spare, [])
+
+
+def test_a_folder_can_be_chosen_by_a_jobs_id_without_a_stop(model):
+    *jobs, spare = (Job("Train", name) for name in ("a", "b", "c", "spare"))
+    model.start(*jobs, spare)
+    for job in jobs:
+        passed(model.hashes("--keep", model.id_of(job), model.id_of(spare)))
+        model.start(*jobs)
+        assert model.offers() == {model.id_of(job): model.id_of(spare)}
+        passed(model.hashes("--renew"))
+
+
+def test_a_choice_of_the_folder_that_a_job_has_anyway_is_forgotten(model):
+    model.start(EQUAL)
+    passed(model.hashes("--keep", "equal", model.id_of(EQUAL)))
+    assert not model.start(EQUAL).must_stop
+    assert not model.start(EQUAL._replace(value="edited")).must_stop
+
+
+def test_a_later_job_can_be_named_by_its_id_after_another_name(stopped):
+    passed(stopped.hashes("--keep", "equal", stopped.id_of(NOW[3]), *stopped.accept()))
+    assert pinned(stopped) == ["edited", "equal"]
+
+
+@pytest.mark.parametrize("name", ["equal", "model", "output/model", "its new id"])
+@pytest.mark.parametrize("has_passed", [False, True])
+def test_a_pin_is_taken_back_by_any_name_of_its_job(nameless_first, name, has_passed):
+    model = nameless_first
+    model.hashes("--keep")
+    shutil.rmtree(model.folder / "alias")
+    if has_passed:
+        model.start(*model.jobs, runs=False)
+        shutil.rmtree(model.folder / "output")
+    name = model.id_of(EQUAL, is_stock=True) if name == "its new id" else name
+    assert "Took back 1 pin" in passed(model.hashes("--renew", name, name)).output
+    assert pinned(model) == [None]
+
+
+@pytest.mark.parametrize("answer", [0, 1])
+def test_the_commands_for_an_earlier_stop_leave_the_newest_alone(model, answer):
+    other = HARMLESS._replace(value="NORM", alias="other")
+    model.start(HARMLESS, other)
+    model.library = 3
+    model.start(other, config="forgotten")
+    model.start(HARMLESS)
+    passed(model.hashes(*commands_in(model.hashes().output)[2 + answer]))
+    assert list(model.offers()) == ["harmless"]
+
+
+def test_a_manager_that_passes_leaves_the_stop_of_another(stopped):
+    assert not stopped.start(Job("Corpus", alias="new"), config="other").must_stop
+    assert stopped.offers() == stopped.old
+
+
+def test_a_stop_that_cannot_be_saved_still_stops_and_says_what_to_mend(model):
+    model.stock(EQUAL)
+    (model.work / ".dist_compat").touch()
+    model.library = 2
+    outcome = model.start(EQUAL)
+    assert outcome.must_stop
+    assert "First mend this" in outcome.text

@@ -1,6 +1,8 @@
 """The difference of two texts is complete, small and quick. The pins' lines are read back."""
 
 import ast
+import os
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -59,6 +61,13 @@ def test_two_new_places_with_the_same_value_are_two_changes():
 def test_a_number_differs_from_its_text():
     (found,) = between({"v": Value("1")}, {"v": Value("1", is_string=True)})
     assert found.change == "1 -> '1'"
+    (found,) = between({"v": Value("1", is_string=True)}, {"v": Value("1")})
+    assert found.change == "'1' -> 1"
+
+
+def test_a_value_that_has_gone_is_a_change():
+    (found,) = between({"a.bias": Value("True", "bias")}, {})
+    assert found.change == "bias=True -> (nothing)"
 
 
 @pytest.mark.parametrize("kind", ["own/Job", "work/Job", "a/b_c/Jöb"])
@@ -106,6 +115,16 @@ def test_a_line_whose_hash_is_cut_off_is_refused(tmp_path):
         pins.read(tmp_path)
 
 
+def test_a_file_of_pins_that_is_too_large_or_cannot_be_read_is_refused(tmp_path):
+    file = tmp_path / "pinned_hashes.txt"
+    file.symlink_to("gone")
+    with pytest.raises(pins.Damaged, match="cannot be read"):
+        pins.read(tmp_path)
+    file.write_text("#" * 16_000_001)
+    with pytest.raises(pins.Damaged, match="larger than"):
+        pins.read(tmp_path)
+
+
 def test_a_job_is_fake_only_if_its_one_argument_is_its_hash():
     assert is_fake(HASH, [HASH])
     assert not any(is_fake(HASH, it) for it in ([], [OTHER], [HASH, 1], [[HASH]]))
@@ -117,6 +136,33 @@ def test_with_tags_in_the_path_only_the_jobs_own_tags_may_follow_its_id(tmp_path
         (tmp_path / f"Job.{name}/info").write_text("TAG: b\nTAG: a\n")
     folders = Folders(str(tmp_path), IdFinder(["Job.x.y"], has_tags=True))
     assert list(folders.of_kind("Job")) == [f"Job.MFCC.{HASH}"]
+
+
+@pytest.mark.parametrize("job", [f"Job.{HASH}", "Job.a/b"])
+def test_a_folder_is_found_with_tags_that_are_not_in_its_path_and_with_a_slash(tmp_path, job):
+    (tmp_path / job).mkdir(parents=True)
+    (tmp_path / job / "info").write_text("TAG: a\n")
+    (tmp_path / f"Job.{OTHER}").touch()
+    assert list(Folders(str(tmp_path), IdFinder([job], has_tags=False)).of_kind("Job")) == [job]
+
+
+def test_the_folders_that_were_made_from_one_are_found_behind_a_link(tmp_path):
+    user = tmp_path / f"another disk/User.{OTHER}"
+    for folder in (user, Path(f"{user}.broken"), tmp_path / f"work/Job.{HASH}"):
+        folder.mkdir(parents=True)
+        (folder / "info").write_text(f"INPUT: {tmp_path}/work/Job.{HASH}/output/a\n")
+    (tmp_path / "work/own").symlink_to(user.parent)
+    folders = Folders(str(tmp_path / "work"), IdFinder([f"Job.{HASH}"], has_tags=False))
+    assert f"own/User.{OTHER}" in folders.made_from([f"Job.{HASH}"])
+    assert folders.path(f"own/User.{OTHER}") == tmp_path / "work/own" / user.name
+
+
+def test_the_time_of_a_folder_is_that_of_its_newest_result(tmp_path):
+    (tmp_path / "output").mkdir()
+    for time, name in enumerate(["output/a", "output/b", "info"], 1):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (time, time))
+    assert progress_of(tmp_path).time == 2
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,7 @@ CASES = {
     "unfinished": "named('training', Fails(Model(norm=NORM)))",
     "changes its argument": "named('later', Step([Split(dict(norm=NORM, mem=8)).out]))",
     "twins": "named('both', Step([Step([NORM, 1]).out, Step([NORM, 2]).out]))",
+    "many alike": "named('all', Step([Step([NORM, n]).out for n in range(7)]))",
     "by update": "named('chooses', Chooses(1)); named('other', Step(NORM))",
 }
 
@@ -99,11 +100,11 @@ def test_any_value_equals_its_saved_self_and_every_edit_is_shown(setup):
     passed(setup.console("set_up_all()"))
     setup.install("2.0")
     stops(setup)
-    assert len(setup.listing()["moved"]) == 38
+    assert len(setup.listing()["moved"]) == 43
     assert setup.listing()["values"] == []
     setup.configure("edited_values(1)")
     stops(setup, "hash_overwrite='v1' -> hash_overwrite='v2'", "self.mem", "_version__ = 2")
-    assert len(setup.listing()["moved"]) == 38
+    assert len(setup.listing()["moved"]) == 43
     assert [it["name"] for it in setup.listing()["moved"] if not it["differences"]] == []
 
 
@@ -387,17 +388,25 @@ def test_an_import_after_a_pinned_job_stops_the_manager(setup):
     assert setup.state() == before
 
 
-def test_only_a_child_unpickles_and_only_what_lies_in_the_setup(setup, tmp_path):
-    upgraded(setup, "named('own', Step(NORM)); named('linked', Step([NORM]))", by_stock=True)
-    for name in ("own", "linked"):
+@pytest.mark.parametrize("is_cleaned", [False, True])
+def test_only_a_child_unpickles_and_only_what_is_ours_and_in_the_setup(setup, tmp_path, is_cleaned):
+    names = "own", "linked", "foreign"
+    upgraded(setup, f"for it in {names}: named(it, Step([it, NORM]))", by_stock=True)
+    for name in names:
         code = f"open({name!r}, 'w').write(str(__import__('os').getpid()))"
         save_trap(setup.folder_of(name), eval, code)
+        if is_cleaned:
+            setup.clean(setup.folder_of(name))
     linked = setup.folder_of("linked")
     linked.symlink_to(shutil.move(linked, tmp_path / "of a colleague"))
+    is_root = os.getuid() == 0  # nobody else can give a file away
+    for file in setup.folder_of("foreign").iterdir() if is_root else ():
+        os.chown(file, 1, 1)
     settings = IN_SETTINGS + "import os; print('PID', os.getpid(), flush=True)\n"
-    output = stops(setup, "own", "linked", settings=settings).output
+    output = stops(setup, *names, settings=settings).output
     assert f"PID {(setup.folder / 'own').read_text()}\n" not in output
     assert not (setup.folder / "linked").exists()
+    assert (setup.folder / "foreign").exists() != is_root
 
 
 def test_a_stray_is_opened_once_and_not_for_each_new_experiment(setup):

@@ -433,3 +433,82 @@ def test_an_output_finds_its_folder_though_the_jobs_alias_has_passed_a_start(mod
     old = upgrade(model, other, training)[training]
     assert offered(model, other) == []
     assert offered(model, training._replace(alias="x")) == [old]
+
+
+def test_after_a_renewed_input_a_folder_that_was_made_from_the_new_one_is_offered(model):
+    training = ON_VOCABULARY._replace(value="NORM")
+    other = Job("Train", "other", (VOCABULARY,), alias="y")
+    first = upgrade(model, other, to=2, by_stock=True)
+    second = upgrade(model, training, by_stock=True)
+    assert offered(model, training, other) == [first[VOCABULARY]]
+    model.hashes("--renew")
+    assert offered(model, training, other) == [second[training]]
+
+
+def test_a_remade_input_is_offered_though_another_job_stems_from_an_earlier_one(model):
+    first, second = (Job("Vocabulary", f"NORM, {size}", alias="words") for size in (1, 2))
+    earlier, later = (Job("Train", name, (second,), alias=name) for name in "ab")
+    model.stock(earlier._replace(inputs=(first,)))
+    ids = upgrade(model, later, by_stock=True)
+    model.stock(earlier, later, fails="Train")
+    assert offered(model, earlier, later) == [ids[second]]
+
+
+@pytest.mark.parametrize("answer", ["--keep", "--renew"])
+def test_a_stock_folder_is_offered_after_another_job_of_its_version_has_passed(model, answer):
+    first, second = (Job("Score", name, salted=True, version=1) for name in "ab")
+    ids = upgrade(model, first, second, by_stock=True)
+    model.start(first)
+    model.hashes(answer, *(model.accept() if answer == "--keep" else []))
+    assert not model.start(first).must_stop
+    assert offered(model, second) == [ids[second]]
+
+
+def test_a_job_that_goes_back_to_its_earlier_version_finds_its_folder(model):
+    job = Job("Score", salted=True, version=1)
+    ids = upgrade(model, job)
+    assert not model.start(job._replace(version=2)).must_stop
+    assert offered(model, job) == [ids[job]]
+
+
+def test_a_newer_folder_that_was_moved_aside_does_not_hide_an_older_one(model):
+    ids = upgrade(model, TRAINING, to=1, by_stock=True)
+    edited = TRAINING._replace(value="NORM, rate=2")
+    folder = model.work / upgrade(model, edited, by_stock=True)[edited]
+    (model.folder / "alias/x").unlink()
+    (model.folder / "alias/x").symlink_to(folder.rename(f"{folder}.broken"))
+    assert offered(model, edited) == [ids[TRAINING]]
+
+
+def test_a_newer_folder_far_down_the_other_line_does_not_hide_that_of_the_kept_line(model):
+    features = Job("Features", "", (Job("Corpus", "", (VOCABULARY,)),))
+    first, second = (Job("Train", f"NORM, {name}", (features,), alias=name) for name in "ab")
+    ids = upgrade(model, first, second, by_stock=True)
+    model.stock(second)
+    assert model.keep_all(first, second) == 2
+    assert model.id_of(second) == ids[second]
+
+
+def test_a_report_remembers_only_its_latest_job(model):
+    for rate in (1, 2, 3):
+        job = Job("Train", f"NORM, rate={rate}", report="report")
+        ids = upgrade(model, job, to=1)
+    model.library = 3
+    model.start(job)
+    assert [it["candidates"] for it in model.listing()["moved"]] == [[ids[job]]]
+
+
+@pytest.mark.parametrize("inputs", [(), (Job("Corpus"),)])
+def test_a_folder_without_its_info_is_offered_and_is_never_equal(model, inputs):
+    job = Job("Train", "", inputs, alias="x", salted=True)
+    folder = upgrade(model, job)[job]
+    (model.work / folder / "info").unlink()
+    assert offered(model, job) == [folder]
+    assert "Left 1 job" in model.hashes("--keep").output
+
+
+def test_a_folder_whose_info_names_its_own_output_as_an_input_is_offered(model):
+    folder = upgrade(model, TRAINING)[TRAINING]
+    with (model.work / folder / "info").open("a") as info:
+        info.write(f"\nINPUT: {model.work / folder}/output/models\n")
+    assert offered(model, TRAINING) == [folder]

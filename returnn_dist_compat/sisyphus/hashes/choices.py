@@ -7,7 +7,7 @@ import os
 from typing import Iterable, Sequence
 
 from . import pins
-from .ids import hash_of, kind_of
+from .ids import IdFinder, hash_of, kind_of
 from .offers import Offer
 from .pins import Pin
 from .stops import Stop
@@ -148,17 +148,24 @@ class Choices:
 
     def _pins_named(self, name: str) -> list[Pin]:
         """Return the pins that a name means, by alias, by id, or by where its link leads."""
-        targets = [name]
-        for link in (name, f"alias/{name}"):
-            with contextlib.suppress(OSError, ValueError):
-                targets.append(os.readlink(self._store.setup / link))
+        linked = self._folders_behind(name)
         found = []
         for pin in self.pins.values():
             if pin.note and _is_link(name, f"alias/{pin.note}"):
                 found.append(pin)
-            elif _is_id(name, pin.new) or any(_is_id(target, pin.old) for target in targets):
+            elif _is_id(name, pin.new) or _is_id(name, pin.old) or pin.old in linked:
                 found.append(pin)
         return found
+
+    def _folders_behind(self, name: str) -> set[str]:
+        """Return where an alias or an output leads. An unfinished output has no link yet."""
+        remembered = [link for link in self.memory.names if _is_link(name, link)]
+        folders = {job for link in remembered for job in self.memory.latest(link)}
+        finder = IdFinder(self.pins, has_tags=False)
+        for link in (name, f"alias/{name}", f"output/{name}"):
+            with contextlib.suppress(OSError, ValueError):
+                folders.add(finder.job_in(os.readlink(self._store.setup / link)))
+        return folders
 
     def _choose_folders(self, words: list[str]) -> list[str]:
         """Act on each pair of NAME and OLD_FOLDER, and return the names that have an offer now."""

@@ -170,6 +170,13 @@ class Mended(Numbered):
     pass
 
 
+class Opaque(Model):
+    """Sisyphus does not look inside, where it would refuse a numpy array."""
+
+    def __sis_state__(self):
+        return None
+
+
 class Slotted:
     __slots__ = ("size",)
 
@@ -211,6 +218,8 @@ def with_attributes(value, **attributes):
 
 def edited_values(side):
     """One job for each pair, with the value from before the edit (0) or after it (1)."""
+    import numpy
+
     one, two, looped = Model(a=1), Model(a=2), Model()
     looped.itself = looped
     pairs = [
@@ -233,6 +242,14 @@ def edited_values(side):
         (tk.Path("/a"), tk.Path("/b")),
         (tk.Path("/a", hash_overwrite="v1"), tk.Path("/a", hash_overwrite="v2")),
         (tk.Path("/a"), tk.Path("/a", hash_overwrite="v1")),
+        (Step(3).out, tk.Path("another file", creator=Step(3))),
+        [
+            with_attributes(tk.Path("/a"), _hash_overwrite=it)
+            for it in ((Step(1), "a"), (Step(2), "a"))
+        ],
+        (Opaque(a=numpy.zeros(2000)), Opaque(a=numpy.eye(1, 2000, 1000)[0] / 1e12)),
+        (Opaque(a=numpy.ones(1, "float32")), Opaque(a=numpy.ones(1, "float64"))),
+        (Opaque(a=numpy.int8(1)), Opaque(a=numpy.int8(2))),
         (Model(a=[[1]], b=Model(c="x")), Model(a=[[1]], b=Model(c="x "))),
     ]
     for number, pair in enumerate(pairs):
