@@ -1,5 +1,6 @@
 """`hashes`, `--keep` and `--renew`, on the MODEL of a setup."""
 
+import fcntl
 import re
 import shlex
 import shutil
@@ -486,3 +487,10 @@ def test_a_stop_that_cannot_be_saved_still_stops_and_says_what_to_mend(model):
     outcome = model.start(EQUAL)
     assert outcome.must_stop
     assert "First mend this" in outcome.text
+
+
+def test_the_lock_keeps_out_another_manager_or_command(model):
+    with model.store.locked():
+        (lock,) = model.work.glob(".dist_compat/hashes/*/memory.lock")
+        with lock.open("ab") as other, pytest.raises(BlockingIOError):
+            fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -13,6 +13,7 @@ SETTING = "RETURNN_DIST_COMPAT_HASH_PYTHON"
 VALUES = "import hashed_values; hashed_values.print_hashes()"
 LATE = "import hashed_values; hashed_values.print_those_that_stop_a_late_import({!r})"
 NEVER_MOVE = {"plain 4", "code 0", "code 1", "container 7", "container 13", "derived 1", "cycle"}
+NOT_ON_EVERY_PYTHON = {"numpy float64", "numpy int", "dataclass with slots 0"}
 STAND_IN_DATES = [f"stand-in of {date}" for date in DATES if date != "2023"]
 # For the stand-in, to save time. The real ones take every pair.
 FEW_PAIRS = [
@@ -57,7 +58,7 @@ class AcrossPythons:
 
 def differing(first, second):
     one_sided = first.keys() ^ second.keys()
-    assert one_sided <= {"numpy float64", "numpy int"}  # not every Python here has numpy
+    assert one_sided <= NOT_ON_EVERY_PYTHON
     return {name for name in first.keys() - one_sided if first[name] != second[name]}
 
 

@@ -216,6 +216,15 @@ def test_a_fake_job_may_be_an_output_and_the_input_of_a_moved_job(setup):
     assert setup.state() == before
 
 
+def test_a_moved_job_is_offered_whose_input_is_a_fake_job_of_a_class_not_in_the_graph(setup):
+    upgraded(setup, "named('real', Salted(1))")
+    setup.install("1.0")
+    fake = f"output_of_fake_job({setup.folder_of('real').name!r})"
+    before = upgraded(setup, f"named('later', Step([{fake}, NORM]))")
+    assert stops_until_all_is_kept(setup) == 1
+    assert setup.state() == before
+
+
 def test_a_path_into_another_folder_is_an_input_like_any_other(setup):
     path = f"/elsewhere/work/gone/Job.{'A' * 12}/output/model"
     upgraded(setup, f"named('a', Salted(tk.Path({path!r})))", starts=False)
@@ -246,6 +255,17 @@ def test_the_console_tells_of_a_stop_and_its_cleaner_spares_the_old_line(setup):
     assert folders == stray
     passed(setup.hashes("--renew"))
     assert unused() == ([], setup.jobs())
+
+
+def test_the_cleaner_spares_each_folder_on_offer_and_a_later_one_of_a_recipe_that_has_gone(setup):
+    for value in (1, 2):
+        setup.install("1.0")
+        upgraded(setup, f"named('a', Step([NORM, {value}]))", by_stock=True)
+    later = setup.folder / f"work/gone/Search.{'A' * 12}"
+    later.mkdir(parents=True)
+    (later / "info").write_text(f"INPUT: {setup.folder_of('a')}/output/done\n")
+    stops(setup, "OLD_FOLDER")
+    assert "UNUSED []" in passed(setup.console("print_unused()")).output
 
 
 def git(folder, command):
@@ -346,6 +366,7 @@ def test_with_another_work_folder_the_stop_is_found_and_answered(setup):
     passed(setup.hashes("--keep"))
     passed(setup.manager(settings=settings))
     assert list(old.parent.iterdir()) == [old]
+    assert not (setup.folder / "work").exists()
 
 
 def test_an_update_is_one_change_also_for_a_config_that_does_not_import_the_library(setup):

@@ -38,6 +38,17 @@ def test_the_setting_keeps_the_objects_and_a_pin_keeps_the_sum(setup):
     assert len(setup.pins()) == 1
 
 
+def test_a_worker_hashes_as_that_python_too_with_the_import_in_a_config(setup):
+    setup.configure("""
+        import returnn_dist_compat
+        named('first', Step([Merge.FLAT, NORM]))
+        named('chooses', Chooses(1))
+    """)
+    passed(setup.manager(python="3.12", settings=SETTING.format("3.10")))
+    in_the_worker = (setup.folder_of("chooses") / "output/done").read_text()
+    assert setup.folder / "work" / in_the_worker == setup.folder_of("first")
+
+
 def test_an_import_after_a_job_whose_hash_would_differ_stops_the_manager(setup):
     options = {"python": "3.12", "settings": SETTING.format("3.10")}
     setup.configure("objects(); import returnn_dist_compat")

@@ -12,6 +12,7 @@ import importlib.util
 import json
 import pathlib
 import random
+import sys
 import types
 import typing
 import uuid
@@ -162,6 +163,18 @@ if importlib.util.find_spec("numpy"):
     }
 else:
     NUMPY = {}
+
+if sys.version_info[:2] >= (3, 10):
+
+    @dataclasses.dataclass(slots=True)
+    class Encoder:
+        layers: int
+
+    @dataclasses.dataclass(slots=True)
+    class Conformer(Encoder):
+        heads: int
+
+    LEAVES["dataclass with slots"] = lambda: (Conformer(6, 8),)
 
 CONTAINERS = [
     lambda *two: list(two),

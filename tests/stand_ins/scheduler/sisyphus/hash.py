@@ -1,5 +1,6 @@
 """Depends on the Python in the same ways as Sisyphus of March 2024, or of STAND_IN_DATE."""
 
+import copyreg
 import enum
 import functools
 import hashlib
@@ -34,7 +35,8 @@ def get_object_state(value):
     elif hasattr(value, "__dict__"):
         state = vars(value)
     elif hasattr(value, "__slots__"):
-        state = {name: getattr(value, name) for name in value.__slots__ if hasattr(value, name)}
+        names = copyreg._slotnames(type(value)) if _SKIPS_THE_DEFAULT_GETSTATE else value.__slots__
+        state = {name: getattr(value, name) for name in names if hasattr(value, name)}
     elif arguments is None:
         raise AssertionError(f"no state in {value!r}")
     if _EVENS_OUT_ENUMS and isinstance(value, enum.Enum):
