@@ -512,3 +512,18 @@ def test_a_folder_whose_info_names_its_own_output_as_an_input_is_offered(model):
     with (model.work / folder / "info").open("a") as info:
         info.write(f"\nINPUT: {model.work / folder}/output/models\n")
     assert offered(model, TRAINING) == [folder]
+
+
+def test_a_cut_off_job_with_no_name_is_found_by_the_alias_of_a_later_one(model):
+    training = TRAINING._replace(alias="")
+    later = Job("Search", "", (training,), alias="later")
+    ids = upgrade(model, later, cut_off="Train")
+    assert offered(model, later) == [ids[training]]
+
+
+def test_the_all_clear_counts_a_job_that_has_moved_and_not_one_that_is_new(model):
+    first, second = (Job("Train", f"rate={rate}", alias="x") for rate in (1, 2))
+    model.start(search(first))
+    upgrade(model, second, to=2)
+    text = model.start(search(second), Job("Corpus", alias="new")).text
+    assert text == "3 jobs, of which 1 will run under a new hash (library 1 -> 2)"
