@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import os
 import re
 
@@ -55,6 +56,15 @@ def pytest_sessionfinish(session, exitstatus):
             "\nNo test has run, so NCCL is not checked. torch sees no GPU.", red=True
         )
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection():
+    """Collecting imports torch. Later collections of garbage need not walk its objects."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 def pytest_collection_modifyitems(items):

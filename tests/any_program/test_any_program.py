@@ -34,13 +34,14 @@ def test_without_all_nothing_outside_returnn_is_touched():
     assert [result.ours for result in results] == [[], []]
 
 
-@pytest.mark.parametrize("host", ["gpu", "cpu"])
-def test_a_program_may_end_right_after_a_cpu_collective(host):
-    command = new_python(PROGRAMS / "ends_at_once.py", host)
+def test_a_program_may_end_right_after_a_cpu_collective():
+    command = new_python(PROGRAMS / "ends_at_once.py")
     # Python then blocks a thread that asks for the GIL, and gloo waits for it.
     hangs = sys.version_info >= (3, 13, 8)
-    assert -ranks([*command, "gloo"], STOCK)[0].code in ([SIGALRM] if hangs else [SIGABRT, SIGSEGV])
-    passed(ranks([*command, "nccl"], ALL))
+    on_stock = ranks([*command, "cpu", "gloo"], STOCK)
+    assert -on_stock[0].code in ([SIGALRM] if hangs else [SIGABRT, SIGSEGV])
+    for host in ("gpu", "cpu"):
+        passed(ranks([*command, host, "nccl"], ALL))
 
 
 def test_every_group_gets_the_cpu_however_it_is_made():

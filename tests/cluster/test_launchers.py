@@ -19,8 +19,9 @@ def places(result):
     return sorted(eval(found) for found in re.findall(r"PLACE (\(.*?\))", passed(result).output))
 
 
-@pytest.mark.parametrize("nodes", [1, 2], ids=["one node", "two nodes"])
-@pytest.mark.parametrize("launcher", ["srun", "openmpi", "mpich"])
+@pytest.mark.parametrize(
+    "launcher, nodes", [("srun", 1), ("srun", 2), ("openmpi", 1), ("openmpi", 2), ("mpich", 2)]
+)
 def test_an_unchanged_config_trains_to_the_weights_that_torchrun_gives(
     slurm, trained_by_torchrun, tmp_path, launcher, nodes
 ):
@@ -35,6 +36,13 @@ def test_an_unchanged_config_trains_to_the_weights_that_torchrun_gives(
     command = new_python("-m", "returnn", config) if launcher == "mpich" else rnn(config)
     passed(slurm.run([*start, *command], {"HOME": tmp_path}, NEW, cwd=tmp_path))
     assert tensors(tmp_path / "models/epoch.002.pt") == weights
+    assert not list(tmp_path.glob(".cache/*compat/*"))
+
+
+def test_the_ranks_of_mpich_find_each_other_on_one_node(slurm, tmp_path):
+    start = slurm.mpirun("mpich", ["node1", "node1"], pytest.skip)
+    result = slurm.run([*start, *new_python(PLACE, 1)], {"HOME": tmp_path}, NEW)
+    assert places(result) == [("node1", rank, 2, rank, 2, 2) for rank in range(2)]
     assert not list(tmp_path.glob(".cache/*compat/*"))
 
 

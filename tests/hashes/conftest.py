@@ -1,4 +1,5 @@
 import pytest
+from support import forking
 from support.graphs import Setup
 from support.model_setup import ModelSetup
 
@@ -11,4 +12,6 @@ def model(tmp_path, monkeypatch):
 
 @pytest.fixture(params=["stand-in", "today"])
 def setup(request, tmp_path, bare_python):
-    return Setup(tmp_path, request.param, bare_python)
+    """Only the stand-in's processes are forked."""
+    forked = forking.executable("manager") if request.param == "stand-in" else None
+    return Setup(tmp_path, request.param, forked or bare_python)

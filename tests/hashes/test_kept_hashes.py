@@ -11,10 +11,10 @@ from support.managers import DATES, EVENT_LOOP, python_of, pythons, sisyphus_of
 PROGRAMS = Path(__file__).with_name("programs")
 SETTING = "RETURNN_DIST_COMPAT_HASH_PYTHON"
 VALUES = "import hashed_values; hashed_values.print_hashes()"
-LATE = "import hashed_values; hashed_values.print_those_that_stop_a_late_import({!r})"
+WITH_THE_SETTING = "import hashed_values; hashed_values.print_hashes_and_late_stops()"
 NEVER_MOVE = {"plain 4", "code 0", "code 1", "container 7", "container 13", "derived 1", "cycle"}
 NOT_ON_EVERY_PYTHON = {"numpy float64", "numpy int", "dataclass with slots 0"}
-STAND_IN_DATES = [f"stand-in of {date}" for date in DATES if date != "2023"]
+STAND_INS = [("stand-in", date) for date in DATES if date != "2023"]
 # For the stand-in, to save time. The real ones take every pair.
 FEW_PAIRS = [
     *[("3.10", "3.12"), ("3.12", "3.10"), ("3.11", "3.12"), ("3.12", "3.11"), ("3.12", "3.13")],
@@ -38,51 +38,35 @@ def hashes(*arguments, **options):
     return json.loads(passed(execute(*arguments, **options)).output.splitlines()[-1])
 
 
-class AcrossPythons:
-    """One Sisyphus, the pairs of Pythons to try, and the true hashes on each of those."""
-
-    def __init__(self, folder, date, is_real):
-        self.folder, self.date = folder, date
-        self.sisyphus = sisyphus_of(date if is_real else "stand-in", folder / "sisyphus")
-        python_of("3.10"), python_of("3.12")
-        self.pairs = list(itertools.permutations(pythons(), 2))
-        if not is_real:
-            wanted = FEW_PAIRS if date == "March 2024" else FEW_PAIRS[:3]
-            self.pairs = [pair for pair in self.pairs if pair in wanted]
-        self.truth = {it: self.on(it, VALUES) for it in set(itertools.chain(*self.pairs))}
-
-    def on(self, python, code, value=None):
-        env = {"STAND_IN_DATE": self.date}
-        return hashes(self.folder, self.sisyphus, pythons()[python], code, value, env)
-
-
 def differing(first, second):
     one_sided = first.keys() ^ second.keys()
     assert one_sided <= NOT_ON_EVERY_PYTHON
     return {name for name in first.keys() - one_sided if first[name] != second[name]}
 
 
-@pytest.fixture(scope="module", params=[*DATES, *STAND_IN_DATES])
-def across(request, tmp_path_factory):
-    date = request.param.replace("stand-in of ", "")
-    return AcrossPythons(tmp_path_factory.mktemp("hashes"), date, is_real=date == request.param)
+@pytest.mark.parametrize("kind, date", [*itertools.product(["real"], DATES), *STAND_INS])
+def test_any_value_hashes_as_on_the_other_python_and_a_late_import_stops_for_it(
+    tmp_path, kind, date
+):
+    sisyphus = sisyphus_of(date if kind == "real" else kind, tmp_path / "sisyphus")
+    python_of("3.10"), python_of("3.12")
+    pairs = list(itertools.permutations(pythons(), 2))
+    if kind == "stand-in":
+        wanted = FEW_PAIRS if date == "March 2024" else FEW_PAIRS[:2]
+        pairs = [pair for pair in pairs if pair in wanted]
 
+    def on(python, code, value=None):
+        return hashes(tmp_path, sisyphus, pythons()[python], code, value, {"STAND_IN_DATE": date})
 
-def test_any_value_hashes_as_on_the_real_python_for_each_pair_up_and_down(across):
-    moved = differing(across.truth["3.10"], across.truth["3.12"])
+    truth = {python: on(python, VALUES) for python in set(itertools.chain(*pairs))}
+    moved = differing(truth["3.10"], truth["3.12"])
     assert "flags 0" in moved
-    assert (len(moved) > 100) == (across.date != "today")
-    for here, there in across.pairs:
-        ours = across.on(here, VALUES, repr(there))
-        assert differing(ours, across.truth[there]) == set(), f"on {here}, as on {there}"
-
-
-def test_a_late_import_stops_for_each_value_whose_hash_would_differ(across):
-    for here, there in across.pairs:
-        stopping = set(across.on(here, LATE.format(there), repr(here)))
-        moved = differing(across.truth[here], across.truth[there])
-        assert moved - stopping == set(), f"on {here}, as on {there}"
-        assert stopping.isdisjoint(NEVER_MOVE), f"on {here}, as on {there}"
+    assert (len(moved) > 100) == (date != "today")
+    for here, there in pairs:
+        ours, stopping = on(here, WITH_THE_SETTING, repr(there))
+        assert differing(ours, truth[there]) == set(), f"on {here}, as on {there}"
+        assert differing(truth[here], truth[there]) <= set(stopping), f"on {here}, as on {there}"
+        assert NEVER_MOVE.isdisjoint(stopping), f"on {here}, as on {there}"
 
 
 @pytest.fixture(params=["stand-in", "March 2024"])

@@ -7,11 +7,12 @@ process passes signals on to it, and ends as it does. If this process is killed,
 the command.
 """
 
+# The two modules in C halve the time of a start.
+import _signal as signal
+import _socket as socket
 import array
 import marshal
 import os
-import signal
-import socket
 import sys
 
 # What acts before torch is imported needs a new interpreter.

@@ -174,10 +174,12 @@ def main(descriptor, package_parent, *modules):
         sys.modules[PACKAGE].uninstall()
     for name in [name for name in sys.modules if name.startswith(PACKAGE)]:
         del sys.modules[name]
+    gc.disable()  # which speeds the imports up
     for name in modules:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     gc.freeze()  # or each child's collections would copy the whole heap
+    gc.enable()
 
     request, files = serve(listener)
     status = 0

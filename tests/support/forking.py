@@ -19,11 +19,12 @@ _FOLDER = "_TESTS_FORKING_PYTHONS"  # pytest's workers share the servers of its 
 _TORCH = (
     "torch torch.distributed.run torch._dynamo torch.distributed.tensor numpy h5py psutil pytest"
 ).split()
-_SERVERS = {"torch": _TORCH, "lightning": ["lightning", *_TORCH]}
+_FOR_A_MANAGER = "asyncio gzip hashlib inspect json pathlib pickle shutil tarfile".split()
+_SERVERS = {"torch": _TORCH, "lightning": ["lightning", *_TORCH], "manager": _FOR_A_MANAGER}
 
 
 def executable(name="torch"):
-    """By the server's name, or "bare" for one without the package. None where nothing is forked."""
+    """By its name in `servers`. None where nothing is forked."""
     return os.path.join(os.environ[_FOLDER], f"python-{name}") if _FOLDER in os.environ else None
 
 
@@ -48,15 +49,15 @@ def servers(environment):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         for name, modules in _SERVERS.items():
             stack.enter_context(_start_server(folder / name, modules, environment))
-            _write_client(
-                folder / f"python-{name}", folder / name, sys.executable, is_installed=True
-            )
-        _write_client(
-            folder / "python-bare",
-            folder / "torch",
-            make_bare_python(folder / "bare"),
-            is_installed=False,
-        )
+        bare = make_bare_python(folder / "bare")
+        for name, server, real_python in [
+            ("torch", "torch", sys.executable),
+            ("lightning", "lightning", sys.executable),
+            ("bare", "torch", bare),
+            ("manager", "manager", bare),  # without torch
+        ]:
+            is_installed = real_python != bare
+            _write_client(folder / f"python-{name}", folder / server, real_python, is_installed)
         os.environ[_FOLDER] = str(folder)
         stack.callback(os.environ.pop, _FOLDER)
         yield

@@ -93,7 +93,9 @@ def test_the_source_archive_has_the_manual_and_its_tests_can_be_collected(tmp_pa
         assert (top / name).is_file()
     assert "Classifier: Programming Language :: Python :: 3.8" in (top / "PKG-INFO").read_text()
     assert len(list(top.rglob("test_*.py"))) == len(list(ROOT.glob("tests/**/test_*.py")))
-    passed(run(new_python("-m", "pytest", "--collect-only", "-q"), {"COLD": 1}, cwd=top))
+    passed(
+        run(new_python("-m", "pytest", "--collect-only", "--assert=plain"), {"COLD": 1}, cwd=top)
+    )
 
 
 @pytest.mark.parametrize(

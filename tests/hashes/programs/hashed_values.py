@@ -209,7 +209,7 @@ def all_values():
     return values
 
 
-def print_hashes():
+def all_hashes():
     from sisyphus.hash import short_hash
 
     hashes = {}
@@ -218,16 +218,19 @@ def print_hashes():
             hashes[name] = short_hash(value)
         except (AssertionError, TypeError):
             hashes[name] = "refused"
-    print(json.dumps(hashes))
+    return hashes
 
 
-def print_those_that_stop_a_late_import(version):
-    import sisyphus  # noqa: F401
+def print_hashes():
+    print(json.dumps(all_hashes()))
 
-    from returnn_dist_compat.sisyphus.hashes.other_python import OtherPython
 
-    python = OtherPython(tuple(map(int, version.split("."))))
+def print_hashes_and_late_stops():
+    """Also name the values whose job would stop the manager, had it been made before the import."""
+    hashes = all_hashes()
+    python = sys.modules["sisyphus.hash"]._dist_compat_python
     cycle = []
     cycle.append(cycle)
     values = {**all_values(), "cycle": cycle}
-    print(json.dumps([name for name in values if python.may_hash_otherwise({"a": values[name]})]))
+    stopping = [name for name in values if python.may_hash_otherwise({"a": values[name]})]
+    print(json.dumps([hashes, stopping]))
