@@ -7,7 +7,7 @@ process passes signals on to it, and ends as it does. If this process is killed,
 the command.
 """
 
-# The two modules in C halve the time of a start.
+# The two modules in C save a quarter of the time of a start.
 import _signal as signal
 import _socket as socket
 import array
